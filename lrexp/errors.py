@@ -1,0 +1,56 @@
+"""What lrexp raises and warns of when the fault is in its input."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the way out, so it needs no traceback."""
+
+
+class SettingError(InputError):
+    """Bad values of named keys. `problem` continues a sentence that starts with `key=value`."""
+
+    def __init__(self, settings: Mapping[str, object], problem: str) -> None:
+        super().__init__(settings, problem)
+        self.settings = settings
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{' and '.join(spell(key, value) for key, value in self.settings.items())} {self.problem}"
+
+    def under(self, group: str) -> "SettingError":
+        """The same error, with the keys as they are typed for a config group."""
+        return SettingError({f"{group}.{key}": value for key, value in self.settings.items()}, self.problem)
+
+
+class ScheduleWarning(UserWarning):
+    """A schedule will not do quite what was asked."""
+
+
+class IgnoredSetting(ScheduleWarning):
+    """A schedule has no means to honour one of its keys."""
+
+    def __init__(self, key: str, value: object, reason: str) -> None:
+        super().__init__(key, value, reason)
+        self.key = key
+        self.value = value
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{spell(self.key, self.value)} has no effect: {self.reason}."
+
+
+def spell(key: str, value: object) -> str:
+    """A setting as it is typed on the command line."""
+    if value is None:
+        return f"{key}=null"
+    return f"{key}={str(value).lower() if isinstance(value, bool) else value}"
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """The way out of a misspelt name: the nearest one, and the rest."""
+    names = sorted(known)
+    nearest = get_close_matches(str(name).lower(), names, n=1)
+    guess = f"Did you mean {nearest[0]}? " if nearest else ""
+    return f"{guess}Choose from: {', '.join(names)}." if names else "Remove it."
