@@ -1,0 +1,1 @@
+"""Step -> rate: the formulas, and the checks on their keys. Standard library only."""

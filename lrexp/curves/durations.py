@@ -1,0 +1,59 @@
+"""Durations: whole steps, a share of the run, or epochs."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from numbers import Integral
+
+from lrexp.curves.values import as_float
+from lrexp.errors import SettingError
+
+Duration = int | float | str
+
+
+def round_half_up(value: Fraction) -> int:
+    return math.floor(value + Fraction(1, 2))
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The length of a run, against which durations are measured."""
+
+    total_steps: int
+    steps_per_epoch: int | None = None
+
+    def epoch_length(self, key: str, value: object) -> int:
+        """The steps in an epoch, for a setting that cannot do without."""
+        if self.steps_per_epoch is None:
+            raise SettingError({key: value}, "counts in epochs. Pass steps_per_epoch as well.")
+        return self.steps_per_epoch
+
+    def steps(self, key: str, duration: Duration) -> int:
+        """A duration that fits into the run, in steps."""
+        steps = self.any_steps(key, duration)
+        if steps > self.total_steps:
+            raise SettingError(
+                {key: duration},
+                f"is longer than the run ({self.total_steps} steps). Shorten it, or give a share such as 5%.",
+            )
+        return steps
+
+    def any_steps(self, key: str, duration: Duration) -> int:
+        """A duration of any length, in steps."""
+        text = str(duration).strip()
+        unit = next((suffix for suffix in ("%", "ep") if text.endswith(suffix)), "")
+        number = as_float(text.removesuffix(unit))
+        if not 0 <= number < math.inf or (not unit and number > 1 and not number.is_integer()):
+            raise SettingError(
+                {key: duration},
+                "is not a duration. Give whole steps (500), a share of the run (0.05 or 5%) or epochs (2ep).",
+            )
+        # Through the decimal text: as floats, 0.29 * 100 is 28.999...
+        amount = Fraction(repr(number))
+        if unit == "%":
+            return round_half_up(amount * self.total_steps / 100)
+        if unit == "ep":
+            return round_half_up(amount * self.epoch_length(key, duration))
+        if amount == 1 and not (isinstance(duration, Integral) or text.isdigit()):
+            raise SettingError({key: duration}, "could be one step or the whole run. Write 1 or 100%.")
+        return round_half_up(amount * self.total_steps) if amount < 1 else int(amount)

@@ -1,0 +1,200 @@
+"""lrexp's own schedules."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import ClassVar
+
+from lrexp.curves import shapes, values
+from lrexp.curves.curve import Curve, Floor, Option, Rate, WarmupOption
+from lrexp.curves.durations import Clock, Duration
+from lrexp.curves.shapes import SHAPES, Shape, between, progress
+from lrexp.errors import SettingError
+
+# torch's OneCycleLR ends at peak / div_factor / final_div_factor = 1 / 25 / 1e4
+ONECYCLE_FLOOR = 4e-6
+
+
+def warm_hold_decay(
+    warmup: int, start: float, decay_from: int, decay: int, shape: Shape, floor: Floor, step: int, peak: float
+) -> float:
+    """A straight ramp to the peak at step `warmup`, the peak until `decay_from`, then `decay` steps down."""
+    if step < warmup:
+        return peak * (start + (1 - start) * step / warmup)
+    return between(floor.under(peak), peak, shape(progress(step - decay_from, decay)))
+
+
+def cycle_height(warmup: int, last: int, shape: Shape, step: int) -> float:
+    """From 0 at the first step to 1 at step `warmup`, and back to 0 at step `last`."""
+    if step < warmup:
+        return 1 - shape(step / warmup)
+    return shape(progress(min(step, last) - warmup, last - warmup))
+
+
+def one_cycle(
+    warmup: int, start: float, floor: Floor, height: Callable[[int], float], step: int, peak: float
+) -> float:
+    return between(start * peak if step < warmup else floor.under(peak), peak, height(step))
+
+
+def counter_cycle(low: float, high: float, height: Callable[[int], float], step: int) -> float:
+    """Momentum, which is lowest where the rate is highest."""
+    return between(low, high, 1 - height(step))
+
+
+def sweep_up(start: float, end: float, last: int, mode: str, unit: float, step: int, peak: float) -> float:
+    """From `start` to `end` at step `last`, for a group whose peak is `unit`. Others keep their ratio."""
+    x = progress(min(step, last), last)
+    rate = start ** (1 - x) * end**x if mode == "exp" else between(start, end, x)
+    return rate * (peak / unit)
+
+
+def _stair_start(stair: int, total: int, step: int) -> int:
+    step = min(step, total - 1)
+    return step - step % stair
+
+
+def _timed_rate(rate: Rate, stair: int, total: int, step: int, peak: float) -> float:
+    used = rate(_stair_start(stair, total, step), peak)
+    # Past the end a decay takes its last step, to the floor. An unfinished ramp does not rise further.
+    return used if step < total else min(used, rate(total, peak))
+
+
+def _timed_momentum(momentum: Callable[[int], float], stair: int, total: int, step: int) -> float:
+    return momentum(_stair_start(stair, total, step))
+
+
+def stair_length(clock: Clock, staircase: bool) -> int:
+    return clock.epoch_length("staircase", staircase) if values.switch("staircase", staircase) else 1
+
+
+def _timed(rate: Rate, clock: Clock, staircase: bool) -> Rate:
+    """The rate, held through each epoch of a staircase and past the end of the run."""
+    return partial(_timed_rate, rate, stair_length(clock, staircase), clock.total_steps)
+
+
+def momentum_range(momentum: Sequence[float]) -> tuple[float, float]:
+    pair = [values.as_float(value) for value in momentum] if isinstance(momentum, Sequence) else []
+    if len(pair) != 2 or not 0 <= pair[0] <= pair[1] < 1:
+        raise SettingError(
+            {"momentum": momentum}, "is not a range. Give [low,high] with 0 <= low <= high < 1, or null."
+        )
+    return pair[0], pair[1]
+
+
+@dataclass
+class Constant(WarmupOption):
+    staircase: bool = False
+
+    def curve(self, clock: Clock, peaks: Sequence[float]) -> Curve:
+        warmup, start = self.ramp(clock)
+        rate = partial(warm_hold_decay, warmup, start, clock.total_steps, 0, shapes.linear, Floor(ratio=1))
+        ignored = self.ignored_floor(peaks, "a constant schedule never decays")
+        return Curve(_timed(rate, clock, self.staircase), warmup, warnings=ignored)
+
+
+@dataclass
+class Cosine(WarmupOption):
+    decay: Duration | None = None
+    staircase: bool = False
+
+    form: ClassVar[str] = "cosine"
+
+    def curve(self, clock: Clock, peaks: Sequence[float]) -> Curve:
+        warmup, start = self.ramp(clock)
+        decay = clock.total_steps - warmup if self.decay is None else clock.steps("decay", self.decay)
+        rate = partial(warm_hold_decay, warmup, start, warmup, decay, SHAPES[self.form], self.floor(peaks))
+        return Curve(_timed(rate, clock, self.staircase), warmup)
+
+
+@dataclass
+class Linear(Cosine):
+    form: ClassVar[str] = "linear"
+
+
+@dataclass
+class LateDecayOption(WarmupOption):
+    """The keys of a schedule that holds its peak, and decays over the last steps."""
+
+    decay: Duration = "20%"
+    shape: str = "linear"
+
+    decays_last: ClassVar[bool] = True
+
+    def decay_steps(self, clock: Clock, warmup: int, length: int) -> int:
+        decay = clock.steps("decay", self.decay)
+        if warmup + decay > length:
+            raise SettingError(
+                {"warmup": self.warmup, "decay": self.decay},
+                f"overlap: together they take {warmup + decay} steps of {length}. Shorten one of them.",
+            )
+        return decay
+
+
+@dataclass
+class WSD(LateDecayOption):
+    staircase: bool = False
+
+    def curve(self, clock: Clock, peaks: Sequence[float]) -> Curve:
+        total = clock.total_steps
+        warmup, start = self.ramp(clock)
+        decay = self.decay_steps(clock, warmup, total)
+        shape = SHAPES[values.choice("shape", self.shape, SHAPES)]
+        rate = partial(warm_hold_decay, warmup, start, total - decay, decay, shape, self.floor(peaks))
+        return Curve(_timed(rate, clock, self.staircase), warmup)
+
+
+@dataclass
+class CycleOption(WarmupOption):
+    """The keys of a schedule that cycles once, with the defaults of torch's OneCycleLR."""
+
+    warmup: Duration = "30%"
+    start_factor: float = 0.04
+    momentum: list[float] | None = field(default_factory=lambda: [0.85, 0.95])
+
+
+@dataclass
+class OneCycle(CycleOption):
+    shape: str = "cosine"
+    staircase: bool = False
+
+    def curve(self, clock: Clock, peaks: Sequence[float]) -> Curve:
+        total = clock.total_steps
+        warmup, start = self.ramp(clock)
+        shape = SHAPES[values.choice("shape", self.shape, ("cosine", "linear"))]
+        height = partial(cycle_height, warmup, total - 1, shape)
+        rate = partial(one_cycle, warmup, start, self.floor(peaks, ONECYCLE_FLOOR), height)
+        momentum = None
+        if self.momentum is not None:
+            cycle = partial(counter_cycle, *momentum_range(self.momentum), height)
+            momentum = partial(_timed_momentum, cycle, stair_length(clock, self.staircase), total)
+        return Curve(_timed(rate, clock, self.staircase), warmup, momentum)
+
+
+@dataclass
+class RangeOption(Option):
+    """The keys of a range test, which has no peak."""
+
+    start_lr: float = 1e-6
+    end_lr: float = 10.0
+    staircase: bool = False
+
+    def span(self, peaks: Sequence[float]) -> tuple[float, float, float]:
+        """The first and the last rate, and the peak of the group that gets them as they stand."""
+        start, end = values.positive("start_lr", self.start_lr), values.positive("end_lr", self.end_lr)
+        if start >= end:
+            raise SettingError(
+                {"start_lr": self.start_lr, "end_lr": self.end_lr}, "do not rise. Put end_lr above start_lr."
+            )
+        return start, end, values.positive("lr", peaks[0] or max(peaks))
+
+
+@dataclass
+class RangeTest(RangeOption):
+    mode: str = "exp"
+
+    def curve(self, clock: Clock, peaks: Sequence[float]) -> Curve:
+        start, end, unit = self.span(peaks)
+        mode = values.choice("mode", self.mode, ("exp", "linear"))
+        rate = partial(sweep_up, start, end, clock.total_steps - 1, mode, unit)
+        return Curve(_timed(rate, clock, self.staircase))

@@ -1,0 +1,60 @@
+"""Checks on single values, each of which names the key that it refuses."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+from lrexp.errors import SettingError, suggest
+
+
+def as_float(value: object) -> float:
+    """The value as a float, or NaN. Text counts, because PyYAML reads `1e-4` as a string."""
+    if isinstance(value, bool) or not isinstance(value, Real | str):
+        return math.nan
+    try:
+        return float(value)
+    except (ValueError, OverflowError):
+        return math.nan
+
+
+def positive(key: str, value: object) -> float:
+    number = as_float(value)
+    if not 0 < number < math.inf:
+        raise SettingError({key: value}, "is not a finite number above 0. Give one, such as 3e-3.")
+    return number
+
+
+def non_negative(key: str, value: object) -> float:
+    number = as_float(value)
+    if not 0 <= number < math.inf:
+        raise SettingError({key: value}, "is not a finite number of 0 or more. Give one, such as 1e-5.")
+    return number
+
+
+def fraction(key: str, value: object) -> float:
+    number = as_float(value)
+    if not 0 <= number <= 1:
+        raise SettingError({key: value}, "is out of range. Give a number from 0 to 1, such as 0.1.")
+    return number
+
+
+def whole(key: str, value: object, least: int = 1) -> int:
+    """A whole number, which may be written `1e3`."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
+        return int(value)
+    number = as_float(value)
+    if not number.is_integer() or number < least:
+        raise SettingError({key: value}, f"is out of range. Give a whole number of at least {least}.")
+    return int(number)
+
+
+def choice(key: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise SettingError({key: value}, f"is unknown. {suggest(value, choices)}")
+    return value
+
+
+def switch(key: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise SettingError({key: value}, "is not a switch. Give true or false.")
+    return value
