@@ -1,0 +1,1 @@
+"""A sweep's summary, from the files of its jobs. No torch."""

@@ -1,0 +1,1 @@
+"""Tasks, and the loop that trains them. No Hydra, no matplotlib."""

@@ -1,0 +1,29 @@
+"""When a run has diverged."""
+
+import math
+from dataclasses import dataclass
+
+SMOOTHING = 0.98
+BLOW_UP = 4
+
+
+@dataclass
+class Divergence:
+    """Is shown every loss, in order."""
+
+    # A range test's loss can stay finite at any rate, so it also ends where the loss has blown up.
+    range_test: bool = False
+    _seen: int = 0
+    _average: float = 0.0
+    _best: float = math.inf
+
+    def reached_by(self, loss: float) -> bool:
+        if not math.isfinite(loss):
+            return True
+        if not self.range_test:
+            return False
+        self._seen += 1
+        self._average = SMOOTHING * self._average + (1 - SMOOTHING) * loss
+        unbiased = self._average / (1 - SMOOTHING**self._seen)
+        self._best = min(self._best, unbiased)
+        return unbiased > BLOW_UP * self._best > 0
