@@ -1,0 +1,1 @@
+"""Plots and pages, from a run's files alone. No torch."""

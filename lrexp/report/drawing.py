@@ -1,0 +1,130 @@
+"""What all plots share: styles that differ in more than colour, and thinning that keeps a one-step spike."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, NullLocator
+
+from lrexp.traces.trace import Floats, Steps
+
+DPI = 120
+MAX_POINTS = 4000
+LABEL_WIDTH = 44
+# Okabe and Ito's palette, without its yellow, which is faint on white
+COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+DASHES = ((), (5, 2), (1, 1.5), (6, 2, 1, 2), (3, 3), (8, 2), (4, 1.5, 1, 1.5, 1, 1.5))
+MARKERS = "os^DvPX*"
+# A broad pale band, on which curves that coincide with it still show
+RUN_STYLE: dict[str, Any] = {"color": "#c4c4c4", "linewidth": 6, "solid_capstyle": "round", "zorder": 1.5}
+
+SETTINGS = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.titley": 1.0,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#ececec",
+    "legend.frameon": False,
+    "legend.handlelength": 3.5,
+    # Labels hold users' names, in which $ is only a dollar.
+    "text.parse_math": False,
+}
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    """Our look, whatever the user's matplotlibrc says."""
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(SETTINGS)  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def style(index: int, among: int) -> dict[str, Any]:
+    """Each curve has its own dashes and marker, and its markers fall between those of the others."""
+    dashes = DASHES[index % len(DASHES)]
+    return {
+        "color": COLOURS[index % len(COLOURS)],
+        "linestyle": (0, dashes) if dashes else "-",
+        "linewidth": 1.3,
+        "marker": MARKERS[index % len(MARKERS)],
+        "markersize": 5,
+        "markerfacecolor": "white",
+        "markevery": (0.16 * (index + 0.5) / among, 0.16),
+    }
+
+
+def draw(axes: Axes, steps: Steps, values: Floats, **look: Any) -> Line2D:
+    """A line through at most a few thousand points: the lowest and the highest of each stretch."""
+    if len(steps) > MAX_POINTS:
+        width = -(-2 * len(steps) // MAX_POINTS)
+        stretches = np.pad(values, (0, -len(values) % width), mode="edge").reshape(-1, width)
+        starts = np.arange(len(stretches)) * width
+        extremes = [[0, len(steps) - 1], starts + stretches.argmin(axis=1), starts + stretches.argmax(axis=1)]
+        keep = np.unique(np.minimum(np.concatenate(extremes), len(steps) - 1))
+        steps, values = steps[keep], values[keep]
+    if len(steps) == 1:
+        look = {"marker": "o", "markersize": 9, **look, "markevery": None}
+    return axes.plot(steps, values, **look)[0]
+
+
+def label_axes(axes: Axes, title: str, log: bool = False, ticks: int = 7) -> None:
+    axes.set_title(title)
+    axes.set_xlabel("step")
+    axes.xaxis.set_major_locator(MaxNLocator(ticks, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: f"{step:,.0f}"))
+    plain = FuncFormatter(lambda value, _: f"{value:.10g}")
+    if log:
+        axes.set_yscale("log", nonpositive="mask")
+        low, high = axes.get_ylim()
+        if high > 30 * low:
+            axes.yaxis.set_minor_locator(NullLocator())
+        axes.yaxis.set_minor_formatter(plain if high < 10 * low else NullFormatter())
+    else:
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(plain)
+
+
+def add_legend(figure: Figure, lines: Sequence[Line2D], labels: Sequence[str]) -> None:
+    """Along the top, in the room that `legend_size` asked for."""
+    short = [label if len(label) <= LABEL_WIDTH else f"…{label[1 - LABEL_WIDTH :]}" for label in labels]
+    # A leading space, because matplotlib hides a label that starts with an underscore
+    figure.legend(lines, [f" {label}" for label in short], loc="upper center", ncols=legend_size(labels)[0])
+
+
+def legend_size(labels: Sequence[str]) -> tuple[int, float]:
+    """Its columns, and its height in inches."""
+    columns = 3 if max(map(len, labels), default=0) <= 32 else 2
+    return columns, 0.2 * -(-len(labels) // columns) + 0.1
+
+
+def smoothed(losses: Floats) -> Floats:
+    """The mean over the last fiftieth of the run, or as much of that as there is."""
+    window = max(len(losses) // 50, 1)
+    sums = np.cumsum(np.concatenate([[0.0], losses]))
+    ends = np.arange(1, len(sums))
+    starts = np.maximum(ends - window, 0)
+    with np.errstate(invalid="ignore"):
+        return np.asarray((sums[ends] - sums[starts]) / (ends - starts))
+
+
+def can_be_log(values: Floats) -> bool:
+    return bool(np.any(np.isfinite(values) & (values > 0)) and not np.any(values < 0))
+
+
+def as_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=DPI, pil_kwargs={"compress_level": 3})
+    return buffer.getvalue()

@@ -1,0 +1,113 @@
+"""A run's plots. Margins are fixed, because a layout engine would draw everything twice."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator, FuncFormatter
+
+from lrexp.report import drawing
+from lrexp.report.drawing import RUN_STYLE, as_png, draw, label_axes
+from lrexp.runs.records import Baseline
+from lrexp.traces.causes import TOLERANCE
+from lrexp.traces.outline import Outline
+from lrexp.traces.trace import Floats, Trace, shared_rows
+
+# The steps on either side of the one that a close-up is about
+REACH = 4
+
+Styled = tuple[Trace, dict[str, Any]]
+
+
+def rate_plot(name: str, trace: Trace, baselines: Sequence[Baseline]) -> bytes:
+    """The rate against its baselines, and below it the first difference and the gap."""
+    drawn = [(b, b.trace, drawing.style(i, len(baselines))) for i, b in enumerate(baselines) if b.trace]
+    labels = [f"{name} (this run)", *(baseline.name for baseline, _, _ in drawn)]
+    starts = [b.comparison.first_difference for b in baselines if b.comparison.first_difference is not None]
+    others = [(other, look) for _, other, look in drawn]
+
+    legend = drawing.legend_size(labels)[1]
+    height = legend + (6.4 if starts else 3.7)
+    figure = Figure(figsize=(9, height))
+    grid = figure.add_gridspec(
+        2 if starts else 1, 2, left=0.095, right=0.975, bottom=0.5 / height, top=1 - (legend + 0.3) / height,
+        hspace=0.33, wspace=0.22, height_ratios=[1.25, 1] if starts else [1],
+    )  # fmt: skip
+    axes = figure.add_subplot(grid[0, :])
+    lines = [draw(axes, trace.steps, trace.rates[0], **RUN_STYLE)]
+    lines += [draw(axes, other.steps, other.rates[0], **look) for other, look in others]
+    label_axes(axes, "Learning rate", log=_climbs_by_decades(trace.rates[0]))
+    drawing.add_legend(figure, lines, labels)
+    if starts:
+        title = f"Close-up of the first difference, at step {min(starts):,}"
+        _close_up(figure.add_subplot(grid[1, 0]), title, min(starts), trace, others)
+        _gap(figure.add_subplot(grid[1, 1]), trace, others)
+    return as_png(figure)
+
+
+def close_ups(trace: Trace, baseline: Baseline, look: dict[str, Any]) -> bytes | None:
+    """One baseline alone, step by step: where it first differs, and where it shows its difference best."""
+    other, first = baseline.trace, baseline.comparison.first_difference
+    if other is None or first is None:
+        return None
+    rows, other_rows = shared_rows(trace.steps, other.steps)
+    gaps = np.abs(other.rates[0, other_rows] - trace.rates[0, rows])
+    title, step = "Widest gap", int(trace.steps[rows[gaps.argmax()]])
+    if any(cause.id == "duplicate-peak" for cause in baseline.comparison.causes):
+        title, step = "The peak", int(trace.steps[Outline.of(trace, 0).top])
+    figure = Figure(figsize=(9, 2.1))
+    grid = figure.add_gridspec(1, 2, left=0.095, right=0.975, bottom=0.21, top=0.87, wspace=0.27)
+    _close_up(
+        figure.add_subplot(grid[0]), f"First difference, at step {first:,}", first, trace, [(other, look)]
+    )
+    if step != first and gaps.any():
+        _close_up(figure.add_subplot(grid[1]), f"{title}, at step {step:,}", step, trace, [(other, look)])
+    return as_png(figure)
+
+
+def loss_plot(trace: Trace, losses: Floats) -> bytes | None:
+    if not np.isfinite(losses).any():
+        return None
+    figure = Figure(figsize=(9, 2.8))
+    axes = figure.add_axes((0.095, 0.17, 0.88, 0.73))
+    draw(axes, trace.steps, losses, color="#c4c4c4", linewidth=0.7, label="each batch")
+    draw(axes, trace.steps, drawing.smoothed(losses), color=drawing.COLOURS[1], label="moving average")
+    label_axes(axes, "Training loss", log=drawing.can_be_log(losses))
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=2, borderaxespad=0)
+    return as_png(figure)
+
+
+def _climbs_by_decades(rates: Floats) -> bool:
+    """As in a range test, all but the end of which a linear axis would show as 0."""
+    return bool(rates[0] > 0 and rates[-1] > 1000 * rates[0] and np.median(rates) < rates[-1] / 10)
+
+
+def _close_up(axes: Axes, title: str, step: int, trace: Trace, others: Sequence[Styled]) -> None:
+    run_look = {**RUN_STYLE, "marker": "o", "markersize": 10}
+    for each, look in [(trace, run_look), *others]:
+        at = int(np.searchsorted(each.steps, step))
+        near = slice(max(at - REACH, 0), at + REACH + 1)
+        draw(axes, each.steps[near], each.rates[0, near], **{**look, "markevery": None})
+    axes.axvline(step, color="#777777", linewidth=0.7, zorder=1)
+    label_axes(axes, title, ticks=5)
+
+
+def _gap(axes: Axes, trace: Trace, others: Sequence[Styled]) -> None:
+    """Logarithmic on both sides of 0, so that a gap of a millionth shows beside one of the whole peak."""
+    peak = float(np.abs(trace.rates[0]).max()) or 1.0
+    widest = 1.0
+    for other, look in others:
+        rows, other_rows = shared_rows(trace.steps, other.steps)
+        gaps = (other.rates[0, other_rows] - trace.rates[0, rows]) / peak
+        widest = max(widest, float(np.abs(gaps).max()))
+        draw(axes, trace.steps[rows], gaps, **look)
+    label_axes(axes, "Baseline minus this run, as a share of the peak", ticks=5)
+    axes.set_yscale("symlog", linthresh=10 * TOLERANCE)
+    top = int(np.ceil(np.log10(widest)))
+    decades = 10.0 ** np.arange(top, -5, -max(2, (top + 5) // 3))
+    axes.yaxis.set_major_locator(FixedLocator([*-decades, 0, *decades]))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda gap, _: f"{gap * 100:+g}%" if gap else "0"))
+    axes.minorticks_off()
+    axes.set_ylim(-2 * 10.0**top, 2 * 10.0**top)
