@@ -1,0 +1,1 @@
+"""The Hydra config of `python -m lrexp.run`."""

@@ -1,0 +1,3 @@
+# Warm-up, then the peak.
+defaults:
+  - /lrexp/schedule/constant@_here_

@@ -1,0 +1,3 @@
+# Any scheduler that takes an optimizer, named by scheduler._target_.
+defaults:
+  - /lrexp/schedule/custom@_here_

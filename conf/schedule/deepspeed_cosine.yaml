@@ -1,0 +1,3 @@
+# DeepSpeed's WarmupCosineLR.
+defaults:
+  - /lrexp/schedule/deepspeed_cosine@_here_

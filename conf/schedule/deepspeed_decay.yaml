@@ -1,0 +1,3 @@
+# DeepSpeed's WarmupDecayLR.
+defaults:
+  - /lrexp/schedule/deepspeed_decay@_here_

@@ -1,0 +1,3 @@
+# DeepSpeed's OneCycle.
+defaults:
+  - /lrexp/schedule/deepspeed_onecycle@_here_

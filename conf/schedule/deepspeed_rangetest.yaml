@@ -1,0 +1,3 @@
+# DeepSpeed's LRRangeTest.
+defaults:
+  - /lrexp/schedule/deepspeed_rangetest@_here_

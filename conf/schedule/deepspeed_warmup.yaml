@@ -1,0 +1,3 @@
+# DeepSpeed's WarmupLR.
+defaults:
+  - /lrexp/schedule/deepspeed_warmup@_here_

@@ -1,0 +1,3 @@
+# Warm-up, then a straight line down to the floor.
+defaults:
+  - /lrexp/schedule/linear@_here_

@@ -1,0 +1,3 @@
+# MaxText's cosine, after its duplicate peak was fixed.
+defaults:
+  - /lrexp/schedule/maxtext@_here_

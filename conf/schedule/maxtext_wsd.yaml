@@ -1,0 +1,3 @@
+# MaxText's warm-up, stable, decay.
+defaults:
+  - /lrexp/schedule/maxtext_wsd@_here_

@@ -1,0 +1,1 @@
+"""All that knows Hydra. A DictConfig stays here; below travel typed values."""

@@ -1,0 +1,131 @@
+"""Finds the traces that a run is compared with."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import hydra
+from omegaconf import DictConfig, OmegaConf, open_dict
+from torch.optim import Optimizer
+
+from lrexp.app.hydra_errors import explain
+from lrexp.app.parts import LENGTH_KEYS, build_scheduler, schedule_warnings
+from lrexp.app.schemas import options_of, schedule_option
+from lrexp.app.settings import group_node
+from lrexp.app.targets import Node, own_keys
+from lrexp.curves.durations import Clock
+from lrexp.errors import IgnoredSetting, InputError, SettingError, spell, suggest
+from lrexp.runs.folder import read_trace
+from lrexp.runs.records import Baseline
+from lrexp.traces.compare import Comparison, compare
+from lrexp.traces.trace import Trace
+from lrexp.training.tracing import trace_scheduler
+
+DURATIONS = ("warmup", "decay", "schedule_steps")
+FLOORS = ("min_lr", "min_lr_ratio")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a baseline that is a schedule option is asked for: the run's own settings."""
+
+    cfg: DictConfig
+    schedule: Node
+    clock: Clock
+    new_optimizer: Callable[[], Optimizer]
+
+
+def find_baselines(names: Sequence[str], request: Request) -> list[Baseline]:
+    """An unknown name or an unreadable file is an error. An option that cannot be built is only noted."""
+    ours = schedule_option(request.schedule["_target_"])
+    auto = ours.counterparts if ours else ()
+    wanted = dict.fromkeys(each for name in names for each in (auto if name == "auto" else [name]))
+    options = options_of("schedule")
+    files = {name: _read(name, options) for name in wanted if name not in options}
+    return [files[name] if name in files else _trace_option(name, request) for name in wanted]
+
+
+def _read(name: str, options: Sequence[str]) -> Baseline:
+    # os.path, because its functions do not raise on a name that no file could have
+    path = hydra.utils.to_absolute_path(os.path.expanduser(name))  # noqa: PTH111
+    if not os.path.exists(path):  # noqa: PTH110
+        raise SettingError(
+            {"baselines": f"[{name}]"},
+            f"is neither a schedule option nor a path that exists. {suggest(name, options)}",
+        )
+    try:
+        return Baseline(name, read_trace(Path(path)))
+    except InputError as error:
+        raise SettingError({"baselines": f"[{name}]"}, f"is not a run folder or a trace. {error}") from error
+
+
+@cache
+def _compose_option(name: str) -> DictConfig:
+    return hydra.compose(f"schedule/{name}")
+
+
+def _trace_option(name: str, request: Request) -> Baseline:
+    try:
+        cfg = request.cfg.copy()
+        with open_dict(cfg):
+            del cfg["schedule"]
+            cfg.schedule = OmegaConf.to_container(_compose_option(name).schedule)
+        node, skipped = _ask(group_node(cfg, "schedule"), request)
+        optimizer = request.new_optimizer()
+        with schedule_warnings() as warnings:
+            scheduler = build_scheduler(node, optimizer, request.clock)
+        trace = trace_scheduler(scheduler, optimizer, request.clock.total_steps)
+    # It may be the user's own code, and whatever that raises must not cost the run its result.
+    except Exception as error:
+        message = explain(error) or f"{type(error).__name__}: {error}"
+        return Baseline(name, None, comparison=Comparison(match=False, error=message))
+    skipped += [f"{spell(w.key, w.value)} ({w.reason})" for w in warnings if isinstance(w, IgnoredSetting)]
+    notes = tuple(str(warning) for warning in warnings if not isinstance(warning, IgnoredSetting))
+    return Baseline(name, trace, tuple(skipped), notes)
+
+
+def _ask(node: Node, request: Request) -> tuple[Node, list[str]]:
+    """The option with the run's values for the keys that they share, and the run's settings that it lacks."""
+    run_option, option = (schedule_option(each.get("_target_")) for each in (request.schedule, node))
+    shared = node.keys() - {"scheduler", "step_every"}
+    if run_option and option and run_option.keys.decays_last != option.keys.decays_last:
+        shared -= {"decay", "shape"}  # the same names, for other things
+    asked = {**node, **{key: None for key in LENGTH_KEYS if key in node}}
+    if option and any(key in request.schedule for key in FLOORS):
+        asked.update({key: None for key in FLOORS if key in node})
+    skipped = []
+    for key, value in own_keys(request.schedule).items():
+        if key in (*LENGTH_KEYS, "scheduler", "step_every"):
+            continue
+        if key not in shared:
+            if value is not None and value is not False:
+                skipped.append(spell(key, value))
+        elif value is not None or key == "momentum":
+            # A user's scheduler knows no "5%".
+            in_steps = run_option and not option and key in DURATIONS
+            asked[key] = request.clock.any_steps(key, value) if in_steps else value
+    return asked, skipped
+
+
+def compared(trace: Trace, baseline: Baseline) -> Baseline:
+    other = baseline.trace
+    if other is None:
+        return baseline
+    try:
+        comparison = compare(trace, other)
+    except InputError as error:
+        return replace(baseline, trace=None, comparison=Comparison(match=False, error=str(error)))
+    notes = list(baseline.notes)
+    if not other.whole:
+        notes.append(
+            f"Its trace has only {len(other.steps):,} of the updates, from step {other.steps[0]:,} "
+            f"to {other.steps[-1]:,}. The comparison is on the steps that both have."
+        )
+    if len(other.rates) != len(trace.rates):
+        notes.append(
+            f"It has {len(other.rates)} parameter groups and this run has {len(trace.rates)}. "
+            "The comparison is on those that both have."
+        )
+    return replace(baseline, notes=tuple(notes), comparison=comparison)

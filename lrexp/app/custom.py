@@ -1,0 +1,63 @@
+"""`schedule=custom`: somebody else's scheduler, from a nested `_target_`."""
+
+import inspect
+from typing import Any
+
+from omegaconf import OmegaConf
+from torch.optim import Optimizer
+
+from lrexp.app.targets import Node, call, check_keys, parameters
+from lrexp.curves import values
+from lrexp.curves.durations import Clock
+from lrexp.errors import InputError, SettingError
+from lrexp.schedulers import EpochPaced
+
+EXAMPLE = "'+schedule.scheduler={_target_:torch.optim.lr_scheduler.StepLR,step_size:100}'"
+
+
+def build(
+    optimizer: Optimizer,
+    total_steps: int,
+    steps_per_epoch: int | None = None,
+    *,
+    scheduler: Any = None,
+    step_every: str = "step",
+) -> Any:
+    """A scheduler that is stepped after each update, however often the wrapped one wants to be."""
+    if scheduler is None:
+        raise SettingError({"scheduler": None}, f"names nothing to wrap. Give one, as in {EXAMPLE}.")
+    values.choice("step_every", step_every, ("step", "epoch"))
+    node = OmegaConf.to_container(scheduler, resolve=True) if OmegaConf.is_config(scheduler) else scheduler
+    wrapped = _build_nested("scheduler", node, optimizer)
+    require_plain_step(wrapped)
+    if step_every == "step":
+        return wrapped
+    epoch = Clock(total_steps, steps_per_epoch).epoch_length("step_every", step_every)
+    return EpochPaced(wrapped, optimizer, epoch)
+
+
+def _build_nested(key: str, node: Any, optimizer: Optimizer) -> Any:
+    """The parts of a SequentialLR or a ChainedScheduler need the optimizer too."""
+    names, takes_any = parameters(key, node)
+    if "optimizer" not in names and not takes_any:
+        raise SettingError(
+            {f"{key}._target_": node["_target_"]}, "takes no optimizer. Name a scheduler that does."
+        )
+    check_keys(key, node, supplied=["optimizer"])
+    parts: Node = {}
+    if isinstance(node.get("schedulers"), list):
+        listed = enumerate(node["schedulers"])
+        parts = {
+            "schedulers": [_build_nested(f"{key}.schedulers.{i}", part, optimizer) for i, part in listed]
+        }
+    return call(key, {name: node[name] for name in node if name not in parts}, optimizer=optimizer, **parts)
+
+
+def require_plain_step(scheduler: Any) -> None:
+    try:
+        inspect.signature(scheduler.step).bind()
+    except (AttributeError, TypeError) as error:
+        raise InputError(
+            f"{type(scheduler).__name__} cannot be the schedule: it has no step() that works without "
+            "arguments. Name a scheduler whose rates depend on the step alone."
+        ) from error

@@ -1,0 +1,77 @@
+"""Builds a job's task, optimizer and scheduler from their nodes."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from lrexp.app.custom import require_plain_step
+from lrexp.app.targets import Node, call, check_keys, own_keys
+from lrexp.curves import values
+from lrexp.curves.durations import Clock
+from lrexp.errors import ScheduleWarning, SettingError
+from lrexp.training.devices import can_fuse
+from lrexp.training.task import Task
+
+LENGTH_KEYS = ("total_steps", "steps_per_epoch")
+
+
+def build_task(node: Node, seed: int) -> Task:
+    check_keys("task", node)
+    torch.manual_seed(seed)
+    task = call("task", node)
+    if not isinstance(task, Task):
+        raise SettingError({"task._target_": node["_target_"]}, "does not return a task. Use task=digits.")
+    return task
+
+
+def build_optimizer(node: Node, model: nn.Module, lr: float, device: torch.device) -> Optimizer:
+    # Left out while unset, because older versions of torch lack them.
+    node = {key: value for key, value in node.items() if value is not None or key not in ("fused", "foreach")}
+    check_keys("optimizer", node, supplied=["params", "lr"])
+    for key, value in own_keys(node).items():
+        if isinstance(value, float):
+            values.non_negative(f"optimizer.{key}", value)
+    if node["_target_"] in ("torch.optim.AdamW", "torch.optim.SGD"):
+        betas = node.get("betas", (0, 0))
+        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+            raise SettingError(
+                {"optimizer.betas": betas}, "is out of range. Give two numbers from 0 to below 1."
+            )
+        if can_fuse(device) and not {"fused", "foreach", "differentiable"} & node.keys():
+            node = {**node, "fused": True}
+    optimizer: Optimizer = call("optimizer", node, list(model.parameters()), lr=lr)
+    return optimizer
+
+
+def build_scheduler(node: Node, optimizer: Optimizer, clock: Clock) -> LRScheduler:
+    """A user's own `_target_` gets the length only if it asks for it."""
+    names = check_keys("schedule", node, supplied=["optimizer"])
+    length = {key: getattr(clock, key) for key in LENGTH_KEYS if key in names or key in node}
+    for key, value in length.items():
+        if node.get(key) not in (None, value):
+            raise SettingError(
+                {f"schedule.{key}": node[key]},
+                f"is not the run's ({value}). Leave it unset, and use steps, epochs or batch_size.",
+            )
+    scheduler: LRScheduler = call("schedule", node, optimizer=optimizer, **length)
+    require_plain_step(scheduler)
+    return scheduler
+
+
+@contextmanager
+def schedule_warnings() -> Iterator[list[ScheduleWarning]]:
+    """Collects ours, for the terminal and the report. Others are passed on."""
+    ours: list[ScheduleWarning] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ScheduleWarning)
+        yield ours
+    for record in caught:
+        if isinstance(record.message, ScheduleWarning):
+            ours.append(record.message)
+        else:
+            warnings.showwarning(record.message, record.category, record.filename, record.lineno)

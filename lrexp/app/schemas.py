@@ -1,0 +1,148 @@
+"""The structured configs, and the table of schedule options. No torch, so that `--help` is quick."""
+
+from dataclasses import dataclass, field, make_dataclass
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from omegaconf import MISSING
+
+from lrexp.curves import deepspeed, maxtext, native, planner
+from lrexp.curves.curve import Option
+
+
+@dataclass(frozen=True)
+class ScheduleOption:
+    target: str
+    keys: type[Option]
+    # What `baselines=auto` names
+    counterparts: tuple[str, ...]
+
+
+def _native(keys: type[Option], *counterparts: str) -> ScheduleOption:
+    return ScheduleOption(f"lrexp.{keys.__name__}", keys, counterparts)
+
+
+def _legacy(keys: type[Option], *counterparts: str) -> ScheduleOption:
+    return ScheduleOption(f"lrexp.schedulers.{keys.__name__}", keys, counterparts)
+
+
+SCHEDULES = {
+    "cosine": _native(
+        native.Cosine,
+        "planner_legacy",
+        "planner_cosine",
+        "maxtext_duplicate_peak",
+        "maxtext",
+        "deepspeed_cosine",
+    ),
+    "constant": _native(native.Constant, "planner_legacy", "deepspeed_warmup"),
+    "linear": _native(native.Linear, "deepspeed_decay"),
+    "wsd": _native(native.WSD, "maxtext_wsd"),
+    "onecycle": _native(native.OneCycle, "deepspeed_onecycle"),
+    "rangetest": _native(native.RangeTest, "deepspeed_rangetest"),
+    "planner_legacy": _legacy(planner.PlannerLegacy, "cosine", "constant"),
+    "planner_cosine": _legacy(planner.PlannerCosine, "cosine"),
+    "maxtext": _legacy(maxtext.MaxText, "cosine"),
+    "maxtext_original": _legacy(maxtext.MaxTextOriginal, "cosine"),
+    "maxtext_duplicate_peak": _legacy(maxtext.MaxTextDuplicatePeak, "cosine"),
+    "maxtext_wsd": _legacy(maxtext.MaxTextWSD, "wsd"),
+    "deepspeed_cosine": _legacy(deepspeed.DeepSpeedCosine, "cosine"),
+    "deepspeed_warmup": _legacy(deepspeed.DeepSpeedWarmup, "constant"),
+    "deepspeed_decay": _legacy(deepspeed.DeepSpeedDecay, "linear"),
+    "deepspeed_onecycle": _legacy(deepspeed.DeepSpeedOneCycle, "onecycle"),
+    "deepspeed_rangetest": _legacy(deepspeed.DeepSpeedRangeTest, "rangetest"),
+}
+
+
+def schedule_option(target: object) -> ScheduleOption | None:
+    """The option of ours that a `_target_` names, also from a user's own file."""
+    return next((option for option in SCHEDULES.values() if option.target == target), None)
+
+
+def options_of(group: str) -> list[str]:
+    """A group's options in the running app, the user's own included."""
+    return sorted(GlobalHydra.instance().config_loader().get_group_options(group))
+
+
+@dataclass
+class ScheduleConfig:
+    """What every schedule's schema has, besides its own keys."""
+
+    _target_: str = MISSING
+    _partial_: bool = False
+    total_steps: int | None = None
+    steps_per_epoch: int | None = None
+
+
+@dataclass
+class CustomConfig(ScheduleConfig):
+    _target_: str = "lrexp.app.custom.build"
+    _recursive_: bool = False
+    scheduler: Any = None
+    step_every: str = "step"
+
+
+@dataclass
+class OptimizerConfig:
+    _target_: str = MISSING
+    maximize: bool = False
+    foreach: bool | None = None
+    fused: bool | None = None
+
+
+@dataclass
+class AdamWConfig(OptimizerConfig):
+    _target_: str = "torch.optim.AdamW"
+    betas: list[float] = field(default_factory=lambda: [0.9, 0.999])
+    eps: float = 1e-8
+    weight_decay: float = 0.01
+    amsgrad: bool = False
+
+
+@dataclass
+class SGDConfig(OptimizerConfig):
+    _target_: str = "torch.optim.SGD"
+    momentum: float = 0.9
+    dampening: float = 0.0
+    weight_decay: float = 0.0
+    nesterov: bool = False
+
+
+@dataclass
+class DigitsConfig:
+    _target_: str = "lrexp.training.digits.digits"
+
+
+@dataclass
+class RunConfig:
+    """The defaults are in conf/config.yaml. Counts admit floats, because Hydra reads `1e3` as one."""
+
+    schedule: Any = MISSING
+    task: Any = MISSING
+    optimizer: Any = MISSING
+    lr: float = MISSING
+    epochs: int | float | None = MISSING
+    steps: int | float | None = MISSING
+    batch_size: int | float = MISSING
+    seed: int = MISSING
+    device: str = MISSING
+    baselines: Any = MISSING
+    dry_run: bool = MISSING
+    steps_per_epoch: int | float | None = MISSING
+
+
+def store_schemas() -> None:
+    """Under names of our own, which the YAML options bind to."""
+    store = ConfigStore.instance().store
+    store(group="lrexp", name="run", node=RunConfig, package="_global_")
+    store(group="lrexp/task", name="digits", node=DigitsConfig)
+    store(group="lrexp/optimizer", name="adamw", node=AdamWConfig)
+    store(group="lrexp/optimizer", name="sgd", node=SGDConfig)
+    store(group="lrexp/schedule", name="custom", node=CustomConfig)
+    for name, option in SCHEDULES.items():
+        target = ("_target_", str, field(default=option.target))
+        schema = make_dataclass(
+            f"{option.keys.__name__}Config", [target], bases=(option.keys, ScheduleConfig)
+        )
+        store(group="lrexp/schedule", name=name, node=schema)

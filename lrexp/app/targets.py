@@ -1,0 +1,85 @@
+"""What a `_target_` accepts, and calling one without Hydra's wrapping of its errors."""
+
+import inspect
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import fields
+from typing import Any
+
+import hydra.utils
+from hydra.errors import InstantiationException
+
+from lrexp.app.schemas import schedule_option
+from lrexp.errors import InputError, SettingError, spell, suggest
+
+# A node of the config as plain values, with its interpolations resolved
+Node = Mapping[str, Any]
+
+HYDRA_KEYS = ("_target_", "_partial_", "_recursive_", "_convert_", "_args_")
+
+
+def own_keys(node: Node) -> dict[str, Any]:
+    return {key: value for key, value in node.items() if key not in HYDRA_KEYS}
+
+
+def refuse_unknown(settings: Node, known: Iterable[str], prefix: str = "") -> None:
+    """A `+` gets a key past its schema, and nothing would read it."""
+    names = set(known)
+    for key, value in settings.items():
+        if key not in names:
+            advice = suggest(f"{prefix}{key}", (prefix + name for name in names))
+            raise SettingError({f"{prefix}{key}": value}, f"sets an unknown key. {advice}")
+
+
+def parameters(group: str, node: object) -> tuple[list[str], bool]:
+    """The keywords that the node's target takes, and whether it takes any other."""
+    if not isinstance(node, Mapping) or not isinstance(node.get("_target_"), str):
+        raise SettingError({group: node}, f"has no _target_. Set {group}._target_ to a class or a function.")
+    if option := schedule_option(node["_target_"]):
+        return [
+            "optimizer",
+            "total_steps",
+            "steps_per_epoch",
+            *(key.name for key in fields(option.keys)),
+        ], False
+    try:
+        found = inspect.signature(hydra.utils.get_object(node["_target_"])).parameters.values()
+    except (ImportError, InstantiationException, TypeError, ValueError) as error:
+        raise SettingError(
+            {f"{group}._target_": node["_target_"]},
+            f"cannot be loaded ({_cause(error.__cause__ or error)}). "
+            "Check its spelling, and that Python can import it.",
+        ) from error
+    named = [p.name for p in found if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    return named, any(p.kind == p.VAR_KEYWORD for p in found)
+
+
+def check_keys(group: str, node: Node, supplied: Collection[str] = ()) -> list[str]:
+    """Refuse what the target does not take, or what lrexp passes to it itself. Returns its keywords."""
+    names, takes_any = parameters(group, node)
+    for key in supplied:
+        if key in node:
+            way_out = "Set lr instead." if key == "lr" else "Remove it."
+            raise SettingError({f"{group}.{key}": node[key]}, f"would be overwritten by lrexp. {way_out}")
+    if not takes_any:
+        refuse_unknown(own_keys(node), set(names) - set(supplied), f"{group}.")
+    return names
+
+
+def call(group: str, node: Node, *args: object, **kwargs: object) -> Any:
+    try:
+        return hydra.utils.instantiate(dict(node), *args, _partial_=False, _convert_="all", **kwargs)
+    except InstantiationException as error:
+        cause = error.__cause__ or error
+        if isinstance(cause, SettingError):
+            raise cause.under(group) from error
+        if isinstance(cause, InputError):
+            raise InputError(str(cause)) from error
+        given = ", ".join(spell(key, value) for key, value in own_keys(node).items() if value is not None)
+        raise InputError(
+            f"{group} ({node['_target_']}) cannot be built: {_cause(cause)}. "
+            f"Check its keys: {given or 'none are set'}."
+        ) from cause
+
+
+def _cause(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split()).rstrip('.')}"
