@@ -1,0 +1,161 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parents[1]
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+
+
+@pytest.fixture(scope="session")
+def sgd():
+    """An optimizer with a parameter group for each peak."""
+
+    def build(*peaks, kind=torch.optim.SGD, **keys):
+        return kind(
+            [{"params": [torch.zeros(1, requires_grad=True)], "lr": lr} for lr in peaks or [1.0]], **keys
+        )
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def used():
+    """The rates that the next updates use, read from the optimizer."""
+
+    def step(scheduler, steps, group=0):
+        rates = []
+        for _ in range(steps):
+            rates.append(float(scheduler.optimizer.param_groups[group]["lr"]))
+            scheduler.optimizer.step()
+            scheduler.step()
+        return rates
+
+    return step
+
+
+@dataclass
+class Run:
+    """A finished command, and the folder that it wrote."""
+
+    status: int
+    out: str
+    err: str
+    path: Path
+
+    def json(self, name="result.json"):
+        return json.loads((self.path / name).read_text(), parse_constant=pytest.fail)
+
+    def rows(self, name="trace.csv"):
+        with (self.path / name).open(newline="", encoding="utf-8") as file:
+            return list(csv.DictReader(file))
+
+    def column(self, name):
+        return [float(row[name]) for row in self.rows()]
+
+    def job(self, number):
+        return Run(self.status, self.out, self.err, self.path / str(number))
+
+    @property
+    def comparisons(self):
+        return {entry["name"]: entry for entry in self.json("comparison.json")["baselines"]}
+
+    @property
+    def page(self):
+        return (self.path / "report.html").read_text(encoding="utf-8")
+
+
+def _arguments(words, folder):
+    """On the CPU unless a test says otherwise. Hydra wants its flags in front of the overrides."""
+    words = [str(word) for word in words]
+    device = (
+        [] if any(word.lstrip("~+").startswith(("device", "resume")) for word in words) else ["device=cpu"]
+    )
+    return [*words, *device, f"hydra.{'sweep' if '-m' in words else 'run'}.dir={folder}"]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    """`python -m lrexp.run` in this process, which saves loading torch each time."""
+    from lrexp.app.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
+    folders = (tmp_path / f"run{number}" for number in range(1000))
+
+    def call(*words, status=0):
+        folder = next(folders)
+        monkeypatch.setattr(sys, "argv", ["lrexp.run", *_arguments(words, folder)])
+        try:
+            found = main()
+        except SystemExit as stop:
+            found = stop.code
+        result = Run(found, *capfd.readouterr(), folder)
+        assert result.status == status, result.err
+        return result
+
+    return call
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Starts a Python of its own, which finds the checkout and the test's own modules."""
+    path = os.pathsep.join([str(ROOT), str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+
+    def start(*words, **keys):
+        keys = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": tmp_path, **keys}
+        return subprocess.Popen(
+            [sys.executable, *map(str, words)], env={**os.environ, "PYTHONPATH": path}, **keys
+        )
+
+    return start
+
+
+@pytest.fixture
+def spawn(python, tmp_path):
+    """`python -m lrexp.run` in a process of its own."""
+    folders = (tmp_path / f"spawned{number}" for number in range(1000))
+
+    def call(*words, status=0):
+        folder = next(folders)
+        process = python("-m", "lrexp.run", *_arguments(words, folder))
+        out, err = process.communicate()
+        assert process.returncode == status, err
+        return Run(process.returncode, out, err, folder)
+
+    return call
+
+
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    """Writes a user's own module and options, and returns the flag that finds them."""
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def write(code="", **options):
+        (tmp_path / "mine.py").write_text(code)
+        (tmp_path / "my_conf").mkdir(exist_ok=True)
+        for name, text in options.items():
+            group, _, option = name.partition("_")
+            (tmp_path / "my_conf" / group).mkdir(exist_ok=True)
+            (tmp_path / "my_conf" / group / f"{option}.yaml").write_text(text)
+        return f"--config-dir={tmp_path / 'my_conf'}"
+
+    yield write
+    sys.modules.pop("mine", None)
