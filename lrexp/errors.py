@@ -41,6 +41,10 @@ class IgnoredSetting(ScheduleWarning):
         return f"{spell(self.key, self.value)} has no effect: {self.reason}."
 
 
+class DecayEnded(ScheduleWarning):
+    """A schedule was made longer when nothing of its decay was left to stretch."""
+
+
 def spell(key: str, value: object) -> str:
     """A setting as it is typed on the command line."""
     if value is None:

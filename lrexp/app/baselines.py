@@ -97,7 +97,7 @@ def _ask(node: Node, request: Request) -> tuple[Node, list[str]]:
         asked.update({key: None for key in FLOORS if key in node})
     skipped = []
     for key, value in own_keys(request.schedule).items():
-        if key in (*LENGTH_KEYS, "scheduler", "step_every"):
+        if key in (*LENGTH_KEYS, "scheduler", "step_every", "on_resize", "check_pace"):
             continue
         if key not in shared:
             if value is not None and value is not False:

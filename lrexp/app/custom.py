@@ -1,18 +1,46 @@
 """`schedule=custom`: somebody else's scheduler, from a nested `_target_`."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from omegaconf import OmegaConf
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from lrexp.app.targets import Node, call, check_keys, parameters
 from lrexp.curves import values
 from lrexp.curves.durations import Clock
 from lrexp.errors import InputError, SettingError
-from lrexp.schedulers import EpochPaced
+from lrexp.stepping.state import FORMAT
 
 EXAMPLE = "'+schedule.scheduler={_target_:torch.optim.lr_scheduler.StepLR,step_size:100}'"
+
+
+class EpochPaced(LRScheduler):
+    """Is stepped after each update, and steps another scheduler after each epoch."""
+
+    def __init__(self, scheduler: Any, optimizer: Optimizer, steps_per_epoch: int) -> None:
+        # As in torch's SequentialLR, the base class's constructor is left out: it would set the rates.
+        self.optimizer = optimizer
+        self.last_epoch = 0
+        self._scheduler = scheduler
+        self._steps_per_epoch = steps_per_epoch
+
+    def step(self, epoch: int | None = None) -> None:
+        self.last_epoch += 1
+        if self.last_epoch % self._steps_per_epoch == 0:
+            self._scheduler.step()
+
+    def get_last_lr(self) -> list[Any]:
+        return [float(group["lr"]) for group in self.optimizer.param_groups]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, "step": self.last_epoch, "scheduler": self._scheduler.state_dict()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self.last_epoch = state_dict["step"]
+        self._scheduler.load_state_dict(state_dict["scheduler"])
 
 
 def build(

@@ -142,7 +142,8 @@ def store_schemas() -> None:
     store(group="lrexp/schedule", name="custom", node=CustomConfig)
     for name, option in SCHEDULES.items():
         target = ("_target_", str, field(default=option.target))
+        pace = ("check_pace", bool, field(default=True))
         schema = make_dataclass(
-            f"{option.keys.__name__}Config", [target], bases=(option.keys, ScheduleConfig)
+            f"{option.keys.__name__}Config", [target, pace], bases=(option.keys, ScheduleConfig)
         )
         store(group="lrexp/schedule", name=name, node=schema)

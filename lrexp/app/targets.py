@@ -39,6 +39,7 @@ def parameters(group: str, node: object) -> tuple[list[str], bool]:
             "optimizer",
             "total_steps",
             "steps_per_epoch",
+            "check_pace",
             *(key.name for key in fields(option.keys)),
         ], False
     try:

@@ -24,6 +24,7 @@ class Curve:
     # With this set, the curve writes both of Adam's betas and knows no other momentum
     beta2: float | None = None
     warnings: Sequence[ScheduleWarning] = ()
+    decay_steps: int = 0
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,23 @@ def round_half_up(value: Fraction) -> int:
     return math.floor(value + Fraction(1, 2))
 
 
+def parse(key: str, duration: Duration) -> tuple[Fraction, str]:
+    """The amount and its unit: "%", "ep", or "" for steps. Equal durations give equal pairs."""
+    text = str(duration).strip()
+    unit = next((suffix for suffix in ("%", "ep") if text.endswith(suffix)), "")
+    number = as_float(text.removesuffix(unit))
+    if not 0 <= number < math.inf or (not unit and number > 1 and not number.is_integer()):
+        raise SettingError(
+            {key: duration},
+            "is not a duration. Give whole steps (500), a share of the run (0.05 or 5%) or epochs (2ep).",
+        )
+    # Through the decimal text: as floats, 0.29 * 100 is 28.999...
+    amount = Fraction(repr(number))
+    if not unit and amount == 1 and not (isinstance(duration, Integral) or text.isdigit()):
+        raise SettingError({key: duration}, "could be one step or the whole run. Write 1 or 100%.")
+    return (amount * 100, "%") if not unit and 0 < amount < 1 else (amount, unit if amount else "")
+
+
 @dataclass(frozen=True)
 class Clock:
     """The length of a run, against which durations are measured."""
@@ -40,20 +57,7 @@ class Clock:
 
     def any_steps(self, key: str, duration: Duration) -> int:
         """A duration of any length, in steps."""
-        text = str(duration).strip()
-        unit = next((suffix for suffix in ("%", "ep") if text.endswith(suffix)), "")
-        number = as_float(text.removesuffix(unit))
-        if not 0 <= number < math.inf or (not unit and number > 1 and not number.is_integer()):
-            raise SettingError(
-                {key: duration},
-                "is not a duration. Give whole steps (500), a share of the run (0.05 or 5%) or epochs (2ep).",
-            )
-        # Through the decimal text: as floats, 0.29 * 100 is 28.999...
-        amount = Fraction(repr(number))
+        amount, unit = parse(key, duration)
         if unit == "%":
             return round_half_up(amount * self.total_steps / 100)
-        if unit == "ep":
-            return round_half_up(amount * self.epoch_length(key, duration))
-        if amount == 1 and not (isinstance(duration, Integral) or text.isdigit()):
-            raise SettingError({key: duration}, "could be one step or the whole run. Write 1 or 100%.")
-        return round_half_up(amount * self.total_steps) if amount < 1 else int(amount)
+        return round_half_up(amount * self.epoch_length(key, duration)) if unit == "ep" else int(amount)

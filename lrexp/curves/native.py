@@ -6,7 +6,9 @@ from functools import partial
 from typing import ClassVar
 
 from lrexp.curves import shapes, values
-from lrexp.curves.curve import Curve, Floor, Option, Rate, WarmupOption
+from lrexp.curves.course import Course, NativeOption
+from lrexp.curves.course import stair_length as stair_length
+from lrexp.curves.curve import Floor, Option, WarmupOption
 from lrexp.curves.durations import Clock, Duration
 from lrexp.curves.shapes import SHAPES, Shape, between, progress
 from lrexp.errors import SettingError
@@ -16,7 +18,14 @@ ONECYCLE_FLOOR = 4e-6
 
 
 def warm_hold_decay(
-    warmup: int, start: float, decay_from: int, decay: int, shape: Shape, floor: Floor, step: int, peak: float
+    warmup: int,
+    start: float,
+    decay_from: int,
+    decay: int,
+    shape: Shape,
+    floor: Floor,
+    step: float,
+    peak: float,
 ) -> float:
     """A straight ramp to the peak at step `warmup`, the peak until `decay_from`, then `decay` steps down."""
     if step < warmup:
@@ -24,7 +33,7 @@ def warm_hold_decay(
     return between(floor.under(peak), peak, shape(progress(step - decay_from, decay)))
 
 
-def cycle_height(warmup: int, last: int, shape: Shape, step: int) -> float:
+def cycle_height(warmup: int, last: int, shape: Shape, step: float) -> float:
     """From 0 at the first step to 1 at step `warmup`, and back to 0 at step `last`."""
     if step < warmup:
         return 1 - shape(step / warmup)
@@ -32,45 +41,21 @@ def cycle_height(warmup: int, last: int, shape: Shape, step: int) -> float:
 
 
 def one_cycle(
-    warmup: int, start: float, floor: Floor, height: Callable[[int], float], step: int, peak: float
+    warmup: int, start: float, floor: Floor, height: Callable[[float], float], step: float, peak: float
 ) -> float:
     return between(start * peak if step < warmup else floor.under(peak), peak, height(step))
 
 
-def counter_cycle(low: float, high: float, height: Callable[[int], float], step: int) -> float:
+def counter_cycle(low: float, high: float, height: Callable[[float], float], step: float) -> float:
     """Momentum, which is lowest where the rate is highest."""
     return between(low, high, 1 - height(step))
 
 
-def sweep_up(start: float, end: float, last: int, mode: str, unit: float, step: int, peak: float) -> float:
+def sweep_up(start: float, end: float, last: int, mode: str, unit: float, step: float, peak: float) -> float:
     """From `start` to `end` at step `last`, for a group whose peak is `unit`. Others keep their ratio."""
     x = progress(min(step, last), last)
     rate = start ** (1 - x) * end**x if mode == "exp" else between(start, end, x)
     return rate * (peak / unit)
-
-
-def _stair_start(stair: int, total: int, step: int) -> int:
-    step = min(step, total - 1)
-    return step - step % stair
-
-
-def _timed_rate(rate: Rate, stair: int, total: int, step: int, peak: float) -> float:
-    used = rate(_stair_start(stair, total, step), peak)
-    # Past the end a decay takes its last step, to the floor. An unfinished ramp does not rise further.
-    return used if step < total else min(used, rate(total, peak))
-
-
-def _timed_momentum(momentum: Callable[[int], float], stair: int, total: int, step: int) -> float:
-    return momentum(_stair_start(stair, total, step))
-
-
-def stair_length(clock: Clock, staircase: bool) -> int:
-    return clock.epoch_length("staircase", staircase) if values.switch("staircase", staircase) else 1
-
-
-def _timed(rate: Rate, clock: Clock, staircase: bool) -> Rate:
-    """The rate, held through each epoch of a staircase and past the end of the run."""
-    return partial(_timed_rate, rate, stair_length(clock, staircase), clock.total_steps)
 
 
 def momentum_range(momentum: Sequence[float]) -> tuple[float, float]:
@@ -83,28 +68,25 @@ def momentum_range(momentum: Sequence[float]) -> tuple[float, float]:
 
 
 @dataclass
-class Constant(WarmupOption):
-    staircase: bool = False
-
-    def curve(self, clock: Clock, peaks: Sequence[float]) -> Curve:
+class Constant(NativeOption, WarmupOption):
+    def course(self, clock: Clock, peaks: Sequence[float]) -> Course:
         warmup, start = self.ramp(clock)
         rate = partial(warm_hold_decay, warmup, start, clock.total_steps, 0, shapes.linear, Floor(ratio=1))
         ignored = self.ignored_floor(peaks, "a constant schedule never decays")
-        return Curve(_timed(rate, clock, self.staircase), warmup, warnings=ignored)
+        return Course(rate, warmup, decay_from=None, warnings=ignored)
 
 
 @dataclass
-class Cosine(WarmupOption):
+class Cosine(NativeOption, WarmupOption):
     decay: Duration | None = None
-    staircase: bool = False
 
     form: ClassVar[str] = "cosine"
 
-    def curve(self, clock: Clock, peaks: Sequence[float]) -> Curve:
+    def course(self, clock: Clock, peaks: Sequence[float]) -> Course:
         warmup, start = self.ramp(clock)
         decay = clock.total_steps - warmup if self.decay is None else clock.steps("decay", self.decay)
         rate = partial(warm_hold_decay, warmup, start, warmup, decay, SHAPES[self.form], self.floor(peaks))
-        return Curve(_timed(rate, clock, self.staircase), warmup)
+        return Course(rate, warmup, warmup, decay)
 
 
 @dataclass
@@ -132,16 +114,14 @@ class LateDecayOption(WarmupOption):
 
 
 @dataclass
-class WSD(LateDecayOption):
-    staircase: bool = False
-
-    def curve(self, clock: Clock, peaks: Sequence[float]) -> Curve:
+class WSD(NativeOption, LateDecayOption):
+    def course(self, clock: Clock, peaks: Sequence[float]) -> Course:
         total = clock.total_steps
         warmup, start = self.ramp(clock)
         decay = self.decay_steps(clock, warmup, total)
         shape = SHAPES[values.choice("shape", self.shape, SHAPES)]
         rate = partial(warm_hold_decay, warmup, start, total - decay, decay, shape, self.floor(peaks))
-        return Curve(_timed(rate, clock, self.staircase), warmup)
+        return Course(rate, warmup, total - decay, decay)
 
 
 @dataclass
@@ -154,11 +134,10 @@ class CycleOption(WarmupOption):
 
 
 @dataclass
-class OneCycle(CycleOption):
+class OneCycle(NativeOption, CycleOption):
     shape: str = "cosine"
-    staircase: bool = False
 
-    def curve(self, clock: Clock, peaks: Sequence[float]) -> Curve:
+    def course(self, clock: Clock, peaks: Sequence[float]) -> Course:
         total = clock.total_steps
         warmup, start = self.ramp(clock)
         shape = SHAPES[values.choice("shape", self.shape, ("cosine", "linear"))]
@@ -166,9 +145,8 @@ class OneCycle(CycleOption):
         rate = partial(one_cycle, warmup, start, self.floor(peaks, ONECYCLE_FLOOR), height)
         momentum = None
         if self.momentum is not None:
-            cycle = partial(counter_cycle, *momentum_range(self.momentum), height)
-            momentum = partial(_timed_momentum, cycle, stair_length(clock, self.staircase), total)
-        return Curve(_timed(rate, clock, self.staircase), warmup, momentum)
+            momentum = partial(counter_cycle, *momentum_range(self.momentum), height)
+        return Course(rate, warmup, warmup, total - 1 - warmup, ends_on_last_step=True, momentum=momentum)
 
 
 @dataclass
@@ -190,11 +168,11 @@ class RangeOption(Option):
 
 
 @dataclass
-class RangeTest(RangeOption):
+class RangeTest(NativeOption, RangeOption):
     mode: str = "exp"
 
-    def curve(self, clock: Clock, peaks: Sequence[float]) -> Curve:
+    def course(self, clock: Clock, peaks: Sequence[float]) -> Course:
         start, end, unit = self.span(peaks)
         mode = values.choice("mode", self.mode, ("exp", "linear"))
         rate = partial(sweep_up, start, end, clock.total_steps - 1, mode, unit)
-        return Curve(_timed(rate, clock, self.staircase))
+        return Course(rate, 0, 0, clock.total_steps - 1, ends_on_last_step=True)

@@ -29,6 +29,6 @@ def between(low: float, high: float, height: float) -> float:
     return min(value, high) if low <= high else max(value, high)
 
 
-def progress(done: int, span: int) -> float:
+def progress(done: float, span: int) -> float:
     """How much of `span` is done, from 0 to 1. A span of no width is over after its first step."""
-    return min(max(done / max(span, 1), 0.0), 1.0)
+    return 0.0 if done <= 0 else 1.0 if done >= span else done / span

@@ -1,0 +1,58 @@
+"""Tells when a scheduler is stepped at another pace than its optimizer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from lrexp.stepping.groups import Group, overflowed
+
+# Skipped fp16 updates are sporadic. A fault shows the same surplus of steps after so many updates in a row.
+STREAK = 3
+SILENCE = "If this is meant, pass check_pace=False."
+
+
+@dataclass
+class Pace:
+    # Since the scheduler's last step
+    updates: int = 0
+    # How many of those a fused optimizer skipped. A tensor, which is read only in case of doubt.
+    skipped: Any = 0
+    behind: bool = False
+    # Since the optimizer's last update. None before the first.
+    steps: int | None = None
+    # The steps that followed each of the last `streak` updates
+    usual: int = 1
+    streak: int = 0
+
+    def update(self, found_inf: Any) -> None:
+        self.updates += 1
+        if found_inf is not None:
+            self.skipped = self.skipped + found_inf
+        if self.steps is not None:
+            self.streak = self.streak + 1 if self.steps == self.usual else 1
+            self.usual = self.steps
+        self.steps = 0
+
+    def step(self, moved: int, groups: list[Group]) -> str | None:
+        """What is wrong, now that the scheduler has moved on by so many steps."""
+        updates = self.updates - int(self.skipped) if self.updates > moved else self.updates
+        # One update too many, once, is usually a trial step before the loop.
+        slow = updates > moved + (not self.behind)
+        self.updates, self.skipped, self.behind = 0, 0, updates > moved
+        if slow:
+            return (
+                f"The optimizer made {updates} updates while the scheduler moved on by {moved}, so the "
+                "schedule runs slow. Call scheduler.step() after every optimizer.step(), not once an epoch. "
+                f'In Lightning, return the scheduler with "interval": "step". {SILENCE}'
+            )
+        if self.steps is None or (not updates and self.streak and self.usual > 1 and overflowed(groups)):
+            self.steps, self.streak = None, 0
+            return None
+        self.steps += 1
+        if self.steps == self.usual > 1 and self.streak >= STREAK - 1:
+            return (
+                f"The scheduler is stepped {self.usual} times for each update, so the schedule runs fast. "
+                "Under gradient accumulation, call scheduler.step() only after optimizer.step(), and count "
+                "total_steps in updates. Accelerate steps once for each process, unless it is built as "
+                f"Accelerator(step_scheduler_with_optimizer=False). {SILENCE}"
+            )
+        return None
