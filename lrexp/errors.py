@@ -24,6 +24,10 @@ class SettingError(InputError):
         return SettingError({f"{group}.{key}": value for key, value in self.settings.items()}, self.problem)
 
 
+class WriteError(OSError):
+    """A file could not be written, as on a full disk. That is no fault in any code."""
+
+
 class ScheduleWarning(UserWarning):
     """A schedule will not do quite what was asked."""
 

@@ -36,6 +36,12 @@ class Timetable:
     decay_steps: int
     stretch: Stretch | None = None
 
+    @property
+    def late_decay_from(self) -> int:
+        """Where the decay starts, in a schedule that decays over its last steps."""
+        start = (self.stretch or self).total_steps - self.decay_steps
+        return self.stretch.step if self.stretch and self.stretch.place == start else start
+
 
 @dataclass(frozen=True)
 class Build:

@@ -13,7 +13,7 @@ Group = dict[str, Any]
 
 def peak_of(group: Group) -> float:
     """Once a group has been scheduled, torch's convention keeps its peak in `initial_lr`."""
-    return values.non_negative("lr", float(group.get("initial_lr", group["lr"])))
+    return values.non_negative("lr", float(group["initial_lr" if "initial_lr" in group else "lr"]))
 
 
 def assign(group: Group, key: str, value: float) -> None:
@@ -43,7 +43,7 @@ def _takes_tensor_betas(group: Group) -> bool:
     return "amsgrad" in group and not group.get("fused") and torch.__version__ >= "2.7"
 
 
-def has_rate(group: Group, rate: float) -> bool:
+def has_rate(group: Group, rate: float | Tensor) -> bool:
     """A tensor may have rounded it."""
     return math.isclose(group["lr"], rate, rel_tol=1e-2 if isinstance(group["lr"], Tensor) else 0)
 

@@ -4,8 +4,10 @@ import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
+from itertools import repeat
 from typing import Any, ClassVar
 
+import numpy as np
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -18,6 +20,7 @@ from lrexp.stepping.groups import assign, assign_betas, has_rate, peak_of
 from lrexp.stepping.hooks import watch
 from lrexp.stepping.pace import Pace
 from lrexp.stepping.state import State
+from lrexp.traces.trace import Floats
 
 
 class CurveScheduler(LRScheduler):
@@ -77,6 +80,13 @@ class CurveScheduler(LRScheduler):
             self._adopt_groups()
         rate, step = self._curve.rate, max(self.last_epoch, 0)
         return [rate(step, peak) for peak in self._peaks]
+
+    def _rates_ahead(self, steps: int) -> Floats:
+        """Each group's rates for the next so many updates. Several times as quick as stepping."""
+        ahead = range(self.last_epoch, self.last_epoch + steps)
+        return np.array(
+            [np.fromiter(map(self._curve.rate, ahead, repeat(peak)), float) for peak in self._peaks]
+        )
 
     def step(self, epoch: int | None = None) -> None:
         """Move on by one update, or to the step given. Call it once after each `optimizer.step()`."""

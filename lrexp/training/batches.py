@@ -1,25 +1,63 @@
-"""The order in which a run sees its data."""
+"""Brings a dataset's rows to the device."""
 
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader, Subset, TensorDataset
+
+from lrexp.training.devices import free_memory, upload
+from lrexp.training.order import Rows
+
+Batch = tuple[Any, Any]
+
+# Data stays on the device if it takes at most this share of the memory that is free there.
+RESIDENT_SHARE = 0.25
 
 
-def epoch_order(rows: int, seed: int, epoch: int) -> Tensor:
-    """A function of the seed and the epoch alone: the same on every device and for every schedule."""
-    return torch.from_numpy(np.random.RandomState([seed, epoch]).permutation(rows))
+def plain_tensors(data: Any) -> tuple[Tensor, ...] | None:
+    """The inputs and targets, where reading a row runs no code of the user's, such as an augmentation."""
+    reads = getattr(type(data), "__getitem__", None)
+    if reads is TensorDataset.__getitem__:
+        return tuple(data.tensors)
+    whole = plain_tensors(data.dataset) if reads is Subset.__getitem__ else None
+    return whole and tuple(tensor[torch.as_tensor(data.indices)] for tensor in whole)
 
 
-def batches(
-    data: TensorDataset, batch_size: int, seed: int, device: torch.device
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Batches without end, from data that stays on the device. An epoch drops its last partial batch."""
-    inputs, targets = (tensor.to(device) for tensor in data.tensors)
-    used = len(data) - len(data) % batch_size
-    for epoch in count():
-        order = epoch_order(len(data), seed, epoch)[:used].to(device)
-        yield from zip(inputs[order].split(batch_size), targets[order].split(batch_size), strict=True)
+def _moved(value: Any, device: torch.device) -> Any:
+    if isinstance(value, Tensor):
+        return upload(value, device)
+    if isinstance(value, Mapping):
+        return {key: _moved(item, device) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_moved(item, device) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return value
+
+
+class Feed:
+    """Holds tensors that fit on the device there, and streams anything else through a DataLoader."""
+
+    def __init__(self, data: Any, device: torch.device) -> None:
+        self.data, self.device = data, device
+        tensors = plain_tensors(data)
+        size = sum(tensor.nbytes for tensor in tensors or ())
+        fits = device.type == "cpu" or size <= RESIDENT_SHARE * free_memory(device)
+        self.resident = tuple(tensor.to(device) for tensor in tensors) if tensors and fits else None
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def batches(self, rows: Rows, batch_size: int) -> Iterator[Batch]:
+        indices = torch.from_numpy(rows)
+        if self.resident is not None:
+            inputs, targets = self.resident
+            for batch in upload(indices, self.device).split(batch_size):
+                yield inputs.index_select(0, batch), targets.index_select(0, batch)
+            return
+        # No workers and a generator of its own: the dataset's random numbers then come from the state that a
+        # checkpoint holds, and the loader takes none of them.
+        sampler = [batch.tolist() for batch in indices.split(batch_size)]
+        for inputs, targets in DataLoader(self.data, batch_sampler=sampler, generator=torch.Generator()):
+            yield _moved(inputs, self.device), _moved(targets, self.device)

@@ -1,15 +1,20 @@
 """Which device trains."""
 
+import psutil
 import torch
+from torch import Tensor
 
 from lrexp.errors import SettingError
 
 
-def pick_device(name: str) -> torch.device:
+def pick_device(name: str, slot: int | None = None) -> torch.device:
+    """Jobs that run side by side each have a slot, by which they spread over the GPUs."""
     gpus = (
         [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
     )
     present = [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+    if name in ("auto", "cuda") and slot is not None and len(gpus) > 1:
+        return torch.device(gpus[slot % len(gpus)])
     if name == "auto":
         return torch.device(present[0].removesuffix(":0"))
     try:
@@ -21,6 +26,21 @@ def pick_device(name: str) -> torch.device:
             {"device": name}, f"is not available here. Choose from: auto, {', '.join(present)}."
         ) from error
     return device
+
+
+def free_memory(device: torch.device) -> int:
+    """In bytes, with what torch has cached for reuse."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device.index)[0] + cached
+    return int(psutil.virtual_memory().available)
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy from ordinary memory would make the host wait for all that the GPU still has to do."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def can_fuse(device: torch.device) -> bool:

@@ -1,6 +1,7 @@
 """When a run has diverged."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 SMOOTHING = 0.98
@@ -17,7 +18,12 @@ class Divergence:
     _average: float = 0.0
     _best: float = math.inf
 
-    def reached_by(self, loss: float) -> bool:
+    def first_in(self, losses: Sequence[float]) -> int | None:
+        if not self.range_test and math.isfinite(sum(losses)):
+            return None
+        return next((index for index, loss in enumerate(losses) if self._reached_by(loss)), None)
+
+    def _reached_by(self, loss: float) -> bool:
         if not math.isfinite(loss):
             return True
         if not self.range_test:

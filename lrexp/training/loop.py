@@ -1,79 +1,74 @@
 """The training loop."""
 
-from array import array
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from itertools import islice
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
-from lrexp.training.divergence import Divergence
-from lrexp.training.task import Task
+from lrexp.training.batches import Batch
+from lrexp.training.task import batch_loss
+from lrexp.training.tracing import used_rates
+from lrexp.training.trainee import PRECISIONS, Trainee
 
-# Reading a loss makes the host wait for the device, so they are read this many at a time.
-READ_EVERY = 50
-
-
-@dataclass
-class History:
-    """The updates so far. The caller owns it, and so keeps them if training is interrupted."""
-
-    # Every group's rate for the first update, then for the second, and so on
-    rates: "array[float]" = field(default_factory=lambda: array("d"))
-    losses: "array[float]" = field(default_factory=lambda: array("d"))
-    diverged: bool = False
+# Each skipped update halves the scale. Gradients that overflow even this small are not finite at any scale.
+LEAST_SCALE = 2.0**-24
 
 
-def used_rates(optimizer: Optimizer) -> list[float]:
-    return [float(group["lr"]) for group in optimizer.param_groups]
+def train(trainee: Trainee, updates: int, stopping: Callable[[], bool]) -> None:
+    """Try so many updates, and read their losses at the end. fp16 may skip some."""
+    recipe = trainee.recipe
+    batches = trainee.subject.train.batches(trainee.order.draw(trainee.position, updates), recipe.batch_size)
+    trainee.subject.task.model.train()
+    rates: list[float] = []
+    losses: list[Tensor] = []
+    tried = 0
+    try:
+        while tried < updates and not stopping() and not trainee.diverged:
+            loss = _gradients(trainee, islice(batches, recipe.accumulate))
+            used = used_rates(trainee.optimizer)
+            tried += 1
+            if _update(trainee) or trainee.diverged:
+                rates += used
+                losses.append(loss)
+                trainee.scheduler.step()
+    finally:
+        trainee.position = trainee.order.after(trainee.position, tried)
+        trainee.record(rates, torch.stack(losses).tolist() if losses else [])
 
 
-def train(
-    task: Task,
-    batches: Iterator[tuple[Tensor, Tensor]],
-    optimizer: Optimizer,
-    scheduler: LRScheduler,
-    steps: int,
-    divergence: Divergence,
-    history: History,
-    on_progress: Callable[[History], None],
-) -> None:
-    """Train for `steps` updates. The history of a run that diverges ends with the update that did."""
-    task.model.train()
-    while len(history.losses) < steps and not history.diverged:
-        pending: list[tuple[list[float], Tensor]] = []
-        try:
-            for inputs, targets in islice(batches, min(READ_EVERY, steps - len(history.losses))):
-                optimizer.zero_grad()
-                loss = task.loss(task.model(inputs), targets)
-                loss.backward()
-                rates = used_rates(optimizer)
-                optimizer.step()
-                pending.append((rates, loss.detach()))
-                scheduler.step()
-        finally:
-            _read(pending, divergence, history)
-        on_progress(history)
+def _gradients(trainee: Trainee, batches: Iterable[Batch]) -> Tensor:
+    """Returns the mean of the batches' losses."""
+    recipe, subject, scaler = trainee.recipe, trainee.subject, trainee.scaler
+    subject.task.model.zero_grad()
+    total = None
+    for inputs, targets in batches:
+        exact = recipe.precision == "fp32"
+        with nullcontext() if exact else torch.autocast(subject.device.type, PRECISIONS[recipe.precision]):
+            loss = batch_loss(subject.task, inputs, targets)
+        if recipe.accumulate > 1:
+            loss = loss / recipe.accumulate
+        (loss if scaler is None else scaler.scale(loss)).backward()
+        total = loss.detach() if total is None else total + loss.detach()
+    assert total is not None
+    return total
 
 
-def _read(pending: list[tuple[list[float], Tensor]], divergence: Divergence, history: History) -> None:
-    losses = torch.stack([loss for _, loss in pending]).tolist() if pending else []
-    for (rates, _), loss in zip(pending, losses, strict=True):
-        history.rates.extend(rates)
-        history.losses.append(loss)
-        if divergence.reached_by(loss):
-            history.diverged = True
-            return
-
-
-@torch.no_grad()
-def evaluate(task: Task, device: torch.device) -> dict[str, float]:
-    """The model's loss and metrics on the validation data."""
-    task.model.eval()
-    inputs, targets = (tensor.to(device) for tensor in task.val.tensors)
-    output = task.model(inputs)
-    measures = {"loss": task.loss, **task.metrics}
-    return {f"val_{name}": float(measure(output, targets)) for name, measure in measures.items()}
+def _update(trainee: Trainee) -> bool:
+    """Whether it was applied."""
+    optimizer, scaler, clip_norm = trainee.optimizer, trainee.scaler, trainee.recipe.clip_norm
+    if clip_norm is not None:
+        if scaler is not None:
+            scaler.unscale_(optimizer)
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        torch.nn.utils.clip_grad_norm_(weights, clip_norm)
+    if scaler is None:
+        optimizer.step()
+        return True
+    # The next rate depends on the answer, so here the host has to wait for the device.
+    scale = scaler.get_scale()
+    scaler.step(optimizer)
+    scaler.update()
+    trainee.diverged = scale < LEAST_SCALE
+    return scaler.get_scale() >= scale

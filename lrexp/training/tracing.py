@@ -6,18 +6,21 @@ import numpy as np
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from lrexp.schedulers import CurveScheduler
+from lrexp.stepping.scheduler import CurveScheduler
 from lrexp.traces.trace import Trace
-from lrexp.training.loop import used_rates
+
+
+def used_rates(optimizer: Optimizer) -> list[float]:
+    return [float(group["lr"]) for group in optimizer.param_groups]
 
 
 def as_trace(rates: "array[float]", optimizer: Optimizer, length: int) -> Trace:
     return Trace.from_start(np.array(rates).reshape(-1, len(optimizer.param_groups)).T, length)
 
 
-def trace_scheduler(scheduler: LRScheduler, optimizer: Optimizer, steps: int) -> Trace:
-    """Step through a run, reading the optimizer as training does. Its parameters must have no gradients."""
-    # Other people's schedulers may watch their optimizer. Ours do not, and its step is the slow part.
+def step_through(scheduler: LRScheduler, optimizer: Optimizer, steps: int) -> "array[float]":
+    """Reads the optimizer as training does. Its parameters must have no gradients."""
+    # Other people's schedulers may watch their optimizer. Ours need not, and its step is the slow part.
     watches_optimizer = not isinstance(scheduler, CurveScheduler)
     rates = array("d")
     for _ in range(steps):
@@ -25,4 +28,10 @@ def trace_scheduler(scheduler: LRScheduler, optimizer: Optimizer, steps: int) ->
         if watches_optimizer:
             optimizer.step()
         scheduler.step()
-    return as_trace(rates, optimizer, steps)
+    return rates
+
+
+def trace_scheduler(scheduler: LRScheduler, optimizer: Optimizer, steps: int) -> Trace:
+    if isinstance(scheduler, CurveScheduler):
+        return Trace.from_start(scheduler._rates_ahead(steps), steps)
+    return as_trace(step_through(scheduler, optimizer, steps), optimizer, steps)
