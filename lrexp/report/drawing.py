@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from lrexp.traces.trace import Floats, Steps
 
@@ -66,7 +66,7 @@ def style(index: int, among: int) -> dict[str, Any]:
     }
 
 
-def draw(axes: Axes, steps: Steps, values: Floats, **look: Any) -> Line2D:
+def draw(axes: Axes, steps: Steps | Floats, values: Floats, **look: Any) -> Line2D:
     """A line through at most a few thousand points: the lowest and the highest of each stretch."""
     if len(steps) > MAX_POINTS:
         width = -(-2 * len(steps) // MAX_POINTS)
@@ -95,6 +95,33 @@ def label_axes(axes: Axes, title: str, log: bool = False, ticks: int = 7) -> Non
     else:
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(plain)
+
+
+def mark(axes: Axes, at: float, label: str) -> None:
+    """A vertical line, with its label on the side that has room."""
+    axes.axvline(at, color="#555555", linewidth=0.9, linestyle=(0, (4, 3)), zorder=1)
+    side = 1 if axes.transLimits.transform(axes.transScale.transform((at, 1)))[0] < 0.8 else -1
+    axes.annotate(
+        label, (at, 0.5), xycoords=("data", "axes fraction"), xytext=(3 * side, 0), rotation=90,
+        textcoords="offset points", ha="left" if side > 0 else "right", va="center", color="#333333",
+    )  # fmt: skip
+
+
+def mark_resumes(axes: Axes, steps: Sequence[int]) -> None:
+    for step in steps:
+        mark(axes, step, "resumed")
+
+
+def rate_axis(axes: Axes, label: str) -> None:
+    """Rates along the bottom, by decades."""
+    axes.set_xscale("log")
+    axes.set_xlabel(label)
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(
+        LogLocator(subs=(1,) if high > 1e4 * low else (1, 3) if high > 10 * low else "all", numticks=20)
+    )
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda rate, _: f"{rate:.3g}"))
+    axes.xaxis.set_minor_locator(NullLocator())
 
 
 def add_legend(figure: Figure, lines: Sequence[Line2D], labels: Sequence[str]) -> None:

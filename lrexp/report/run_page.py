@@ -3,20 +3,23 @@
 from pathlib import Path
 
 from lrexp.report.drawing import drawing, style
+from lrexp.report.loss_plots import loss_plot, range_plot
 from lrexp.report.pages import write_page
-from lrexp.report.run_plots import close_ups, loss_plot, rate_plot
-from lrexp.report.wording import outcome
+from lrexp.report.run_plots import close_ups, rate_plot
+from lrexp.report.wording import outcome, suggestion
 from lrexp.runs.files import replacing
 from lrexp.runs.folder import PLOT, REPORT, RunFolder
 
 
 def write_run_report(folder: RunFolder) -> Path:
     origin, result, table = folder.origin(), folder.result(), folder.table()
-    baselines = folder.traced_baselines()
+    baselines, notes = folder.traced_baselines(), folder.notes()
     with drawing():
-        rates = rate_plot(origin.schedule, table.trace, baselines)
+        rates = rate_plot(origin.schedule, table.trace, baselines, notes.resumed_at)
         details = [close_ups(table.trace, each, style(i, len(baselines))) for i, each in enumerate(baselines)]
-        losses = loss_plot(table.trace, table.losses)
+        losses = loss_plot(table.trace, table.losses, notes)
+        suggested = result.extras.get("suggested_lr")
+        by_rate = range_plot(table.trace, table.losses, suggested) if origin.range_test else None
     with replacing(folder.path / PLOT, binary=True) as file:
         file.write(rates)
     return write_page(
@@ -24,7 +27,10 @@ def write_run_report(folder: RunFolder) -> Path:
         "run.html",
         origin=origin,
         result=result,
-        outcome=outcome(result, origin.total_steps),
+        outcome=outcome(result, origin),
+        notes=notes,
+        suggestion=suggestion(result, notes),
+        by_rate=by_rate,
         rates=rates,
         losses=losses,
         baselines=list(zip(baselines, details, strict=True)),

@@ -1,4 +1,4 @@
-"""A run's plots. Margins are fixed, because a layout engine would draw everything twice."""
+"""Plots of a run's rates. Margins are fixed, because a layout engine would draw everything twice."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ REACH = 4
 Styled = tuple[Trace, dict[str, Any]]
 
 
-def rate_plot(name: str, trace: Trace, baselines: Sequence[Baseline]) -> bytes:
+def rate_plot(name: str, trace: Trace, baselines: Sequence[Baseline], resumed_at: Sequence[int]) -> bytes:
     """The rate against its baselines, and below it the first difference and the gap."""
     drawn = [(b, b.trace, drawing.style(i, len(baselines))) for i, b in enumerate(baselines) if b.trace]
     labels = [f"{name} (this run)", *(baseline.name for baseline, _, _ in drawn)]
@@ -39,6 +39,7 @@ def rate_plot(name: str, trace: Trace, baselines: Sequence[Baseline]) -> bytes:
     lines = [draw(axes, trace.steps, trace.rates[0], **RUN_STYLE)]
     lines += [draw(axes, other.steps, other.rates[0], **look) for other, look in others]
     label_axes(axes, "Learning rate", log=_climbs_by_decades(trace.rates[0]))
+    drawing.mark_resumes(axes, resumed_at)
     drawing.add_legend(figure, lines, labels)
     if starts:
         title = f"Close-up of the first difference, at step {min(starts):,}"
@@ -64,18 +65,6 @@ def close_ups(trace: Trace, baseline: Baseline, look: dict[str, Any]) -> bytes |
     )
     if step != first and gaps.any():
         _close_up(figure.add_subplot(grid[1]), f"{title}, at step {step:,}", step, trace, [(other, look)])
-    return as_png(figure)
-
-
-def loss_plot(trace: Trace, losses: Floats) -> bytes | None:
-    if not np.isfinite(losses).any():
-        return None
-    figure = Figure(figsize=(9, 2.8))
-    axes = figure.add_axes((0.095, 0.17, 0.88, 0.73))
-    draw(axes, trace.steps, losses, color="#c4c4c4", linewidth=0.7, label="each batch")
-    draw(axes, trace.steps, drawing.smoothed(losses), color=drawing.COLOURS[1], label="moving average")
-    label_axes(axes, "Training loss", log=drawing.can_be_log(losses))
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=2, borderaxespad=0)
     return as_png(figure)
 
 

@@ -3,14 +3,16 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
-from lrexp.errors import InputError
+from lrexp.errors import InputError, WriteError
 
 FORMAT = 1
+
+Record = TypeVar("Record")
 
 
 @contextmanager
@@ -25,8 +27,11 @@ def replacing(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
         ):
             yield file
         aside.replace(path)
+    except OSError as error:
+        raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
-        aside.unlink(missing_ok=True)
+        with suppress(OSError):
+            aside.unlink()
 
 
 def _strict(value: object) -> object:
@@ -60,3 +65,11 @@ def read_json(path: Path) -> dict[str, Any]:
             "If a newer lrexp wrote it, upgrade."
         )
     return dict(fields)
+
+
+def read_record(path: Path, build: Callable[[dict[str, Any]], Record]) -> Record:
+    fields = read_json(path)
+    try:
+        return build(fields)
+    except (KeyError, TypeError) as error:
+        raise InputError(f"Cannot read {path}: a field is missing or unknown ({error}).") from error

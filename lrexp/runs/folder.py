@@ -1,20 +1,19 @@
 """A run's folder."""
 
-import csv
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
-from itertools import repeat
+import shutil
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lrexp.errors import InputError
-from lrexp.runs.files import read_json, replacing, write_json
-from lrexp.runs.records import Baseline, Origin, Result
+from lrexp.runs.files import read_json, read_record, replacing, write_json
+from lrexp.runs.records import Baseline, Notes, Origin, Result
 from lrexp.traces.compare import Comparison
 from lrexp.traces.table import Table, rate_column, read_table
-from lrexp.traces.trace import Floats, Trace
+from lrexp.traces.trace import Floats, Steps, Trace
 
 TRACE = "trace.csv"
 RESULT = "result.json"
@@ -24,16 +23,40 @@ PLOT = "lr.png"
 ORIGIN = "origin.json"
 BASELINE_NOTES = "baselines.json"
 BASELINE_TRACES = "baselines.npz"
+NOTES = "notes.json"
+CHECKPOINT = "checkpoint.pt"
+STABLE = "stable.pt"
+# The result is last, because a folder that has one is taken for finished.
+OUTPUTS = (
+    TRACE,
+    COMPARISON,
+    REPORT,
+    PLOT,
+    BASELINE_NOTES,
+    BASELINE_TRACES,
+    NOTES,
+    CHECKPOINT,
+    STABLE,
+    RESULT,
+)
+
+ROWS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
 
-    def clear(self) -> None:
+    def clear(self, keep: Collection[str] = ()) -> None:
         """Remove an earlier run's files, so that a reused folder never mixes two runs."""
-        for name in (RESULT, TRACE, COMPARISON, REPORT, PLOT, BASELINE_NOTES, BASELINE_TRACES):
-            (self.path / name).unlink(missing_ok=True)
+        for name in reversed(OUTPUTS):
+            if name not in keep:
+                (self.path / name).unlink(missing_ok=True)
+
+    def copy_from(self, other: "RunFolder", names: Sequence[str] = OUTPUTS) -> None:
+        for name in filter(other.has, names):
+            with (other.path / name).open("rb") as source, replacing(self.path / name, binary=True) as file:
+                shutil.copyfileobj(source, file)
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
@@ -42,11 +65,13 @@ class RunFolder:
         write_json(self.path / ORIGIN, asdict(origin))
 
     def origin(self) -> Origin:
-        stored = read_json(self.path / ORIGIN)
-        try:
-            return Origin(**{field.name: stored[field.name] for field in fields(Origin)})
-        except KeyError as error:
-            raise InputError(f"Cannot read {self.path / ORIGIN}: it lacks the field {error}.") from error
+        return read_record(self.path / ORIGIN, lambda stored: Origin(**stored))
+
+    def write_notes(self, notes: Notes) -> None:
+        write_json(self.path / NOTES, asdict(notes))
+
+    def notes(self) -> Notes:
+        return read_record(self.path / NOTES, lambda stored: Notes(**stored)) if self.has(NOTES) else Notes()
 
     def write_result(self, result: Result) -> None:
         write_json(self.path / RESULT, result.to_json())
@@ -55,16 +80,17 @@ class RunFolder:
         """A run that left no result was killed."""
         if not self.has(RESULT):
             return Result("failed", error="The job ended without writing a result.")
-        return Result.from_json(read_json(self.path / RESULT))
+        return read_record(self.path / RESULT, Result.from_json)
 
-    def write_trace(self, trace: Trace, steps_per_epoch: int, losses: Floats | None) -> None:
+    def write_trace(self, trace: Trace, epochs: Steps, losses: Floats | None) -> None:
+        header = ["step", "epoch", *map(rate_column, range(len(trace.rates))), "loss"]
+        columns = [trace.steps, epochs, *trace.rates, *([] if losses is None else [losses])]
+        row = ",".join(["%r"] * len(columns)) + (",\n" if losses is None else "\n")
         with replacing(self.path / TRACE) as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(["step", "epoch", *map(rate_column, range(len(trace.rates))), "loss"])
-            steps = (map(int, trace.steps), map(int, trace.steps // steps_per_epoch))
-            rates = (map(float, group) for group in trace.rates)
-            loss = repeat("") if losses is None else map(float, losses)
-            writer.writerows(zip(*steps, *rates, loss, strict=False))
+            file.write(",".join(header) + "\n")
+            for start in range(0, len(epochs), ROWS_AT_ONCE):
+                cells = (column[start : start + ROWS_AT_ONCE].tolist() for column in columns)
+                file.writelines(map(row.__mod__, zip(*cells, strict=True)))
 
     def table(self) -> Table:
         """The trace, with the length that was planned: a run that diverged has fewer rows."""

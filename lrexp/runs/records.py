@@ -4,10 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from lrexp.runs.commands import command_line, key_of
 from lrexp.traces.compare import Comparison
 from lrexp.traces.trace import Trace
 
 Status = Literal["done", "diverged", "stopped", "failed", "dry_run"]
+
+# Keys that change neither the rates nor the losses
+BOOKKEEPING = (
+    "baselines", "checkpoint_every", "device", "eval_every", "metric", "metric_mode",
+    "resume", "stop_after", "tensorboard",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,8 @@ class Result:
     device: str | None = None
     seconds: float | None = None
     error: str | None = None
+    # Fields that only some runs have: a range test's suggested_lr
+    extras: Mapping[str, float | None] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -30,6 +39,7 @@ class Result:
             **self.metrics,
             "device": self.device,
             "seconds": self.seconds,
+            **self.extras,
             **({} if self.error is None else {"error": self.error}),
         }
 
@@ -43,6 +53,7 @@ class Result:
             fields["device"],
             fields["seconds"],
             fields.get("error"),
+            {key: fields[key] for key in ("suggested_lr",) if key in fields},
         )
 
 
@@ -50,15 +61,58 @@ class Result:
 class Origin:
     """The private `origin.json`: how a run was asked for."""
 
-    schedule: str
-    command: str
-    overrides: Mapping[str, str]
+    # --config-dir and its like, without which the overrides would mean something else
+    flags: list[str]
+    overrides: list[str]
+    # The option of each group, and the config before its references are resolved
+    choices: Mapping[str, str | None]
+    config: Mapping[str, Any]
     # The same for all jobs of one command, so that a reused sweep folder's leftovers are told apart
     launch: str
     job: int | None = None
-    # The planned length, once it is known
+    # The rest is known once the run is planned.
     total_steps: int | None = None
+    range_test: bool = False
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def schedule(self) -> str:
+        return str(self.choices.get("schedule"))
+
+    @property
+    def command(self) -> str:
+        return command_line(*self.flags, *self.overrides)
+
+    @property
+    def typed(self) -> list[str]:
+        return [key_of(override) for override in self.overrides]
+
+    def value(self, key: str) -> Any:
+        """What a key of the command line was in this run, typed or not. None where it has no such key."""
+        if key in self.choices:
+            return self.choices[key]
+        found: Any = self.config
+        for part in key.split("."):
+            found = dict(enumerate(found)) if isinstance(found, list) else found
+            found = found.get(int(part) if part.isdigit() else part) if isinstance(found, Mapping) else None
+        return found
+
+    def changes_since(self, earlier: "Origin") -> list[str]:
+        """The keys that differ and bear on training."""
+        differing = (key for key in self.config if self.config[key] != earlier.config.get(key))
+        return [key for key in differing if key not in BOOKKEEPING]
+
+
+@dataclass(frozen=True)
+class Notes:
+    """The private `notes.json`: what a report shows besides the trace."""
+
+    # Each has the `step` and the validation scores after so many updates.
+    evaluations: list[dict[str, Any]] = field(default_factory=list)
+    resumed_at: list[int] = field(default_factory=list)
+    # After a range test: the sweep to run next, or why there is no suggestion
+    next_sweep: str | None = None
+    no_suggestion: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,70 @@
+"""A sweep's verdict and tables in words, the same in the terminal and on its page."""
+
+from statistics import stdev
+
+from lrexp.sweeps.metric import show_score
+from lrexp.sweeps.settings import Setting
+from lrexp.sweeps.summary import as_text
+from lrexp.sweeps.sweep import Sweep
+from lrexp.sweeps.verdict import Verdict
+from lrexp.traces.causes import counted
+
+Table = list[list[str]]
+
+NAMED_TIES = 3
+
+
+def sentence(verdict: Verdict) -> str:
+    best, metric = verdict.best, verdict.metric
+    if best is None:
+        return f"Nothing can be ranked: no setting finished with a {metric.name} and without diverging."
+    seeds = f" over {len(best.scores)} seeds" if len(best.scores) > 1 else ""
+    opening = f"Best: {best.label}, with {metric.name} {metric.show(best.mean)}{seeds}"
+    if verdict.tied:
+        named = "; ".join(setting.label for setting in verdict.tied[:NAMED_TIES])
+        more = len(verdict.tied) - NAMED_TIES
+        return f"{opening}. Tied with it: {named}{f'; and {more} more' if more > 0 else ''}."
+    rivals = sum(setting.mean is not None for setting in verdict.settings) > 1
+    clear = rivals and "single-seed" not in verdict.warnings
+    return f"{opening}, ahead of every other setting by more than the noise." if clear else f"{opening}."
+
+
+def unfinished(sweep: Sweep) -> str | None:
+    left = sum(job.result.status in ("stopped", "failed") for job in sweep.jobs)
+    return f"This leaves out {counted(left, 'job')} that stopped or failed." if left else None
+
+
+def settings_table(verdict: Verdict, settings: list[Setting]) -> Table:
+    rows = [["rank", *settings[0].values, verdict.metric.name, "spread", "seeds", ""]]
+    for rank, setting in enumerate(settings, start=1):
+        scores, show = list(setting.scores.values()), verdict.metric.show
+        spread = f"± {show(stdev(scores))}" if setting.mean is not None and len(scores) > 1 else "-"
+        cells = [show(setting.mean), spread, str(len(scores)), _standing(verdict, setting)]
+        rows.append(
+            ["-" if setting.mean is None else str(rank), *map(as_text, setting.values.values()), *cells]
+        )
+    return rows
+
+
+def _standing(verdict: Verdict, setting: Setting) -> str:
+    edge = verdict.edge(setting) if setting in verdict.contenders else None
+    parts = [
+        "best" if setting is verdict.best else "tied" if setting in verdict.tied else "",
+        f"{setting.diverged} diverged" if setting.diverged else "",
+        f"its {edge} peak" if edge else "",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def jobs_table(sweep: Sweep) -> Table:
+    """A header, then the jobs from the best on."""
+    measured = (name for job in sweep.jobs for name, value in job.result.metrics.items() if value is not None)
+    names = sorted(dict.fromkeys([sweep.metric.name, *measured]), key=lambda name: name == "train_loss")
+    extras = list(dict.fromkeys(name for job in sweep.jobs for name in job.result.extras))
+    rows = [["rank", "job", *sweep.keys, "status", *names, *extras]]
+    for rank, job in enumerate(sweep.ranked(), start=1):
+        found = {**job.result.metrics, **job.result.extras}
+        scores = (show_score(name, found.get(name)) for name in (*names, *extras))
+        place = "-" if sweep.score(job) is None else str(rank)
+        rows.append([place, job.name, *map(as_text, sweep.values(job).values()), job.result.status, *scores])
+    return rows

@@ -1,0 +1,63 @@
+"""A sweep's settings: the values of the swept keys other than `seed`, each with its jobs."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+from lrexp.sweeps.summary import as_text
+from lrexp.sweeps.sweep import Job, Sweep
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    values: dict[str, Any]
+    jobs: list[Job]
+    # For each seed that finished
+    scores: dict[object, float]
+
+    @cached_property
+    def diverged(self) -> int:
+        return sum(job.result.status == "diverged" for job in self.jobs)
+
+    @cached_property
+    def mean(self) -> float | None:
+        """None where it cannot be ranked: one diverged seed rules a setting out."""
+        return fmean(self.scores.values()) if self.scores and not self.diverged else None
+
+    @property
+    def peak(self) -> float | None:
+        lr = self.jobs[0].origin.value("lr")
+        return lr if isinstance(lr, float) else None
+
+    @cached_property
+    def family(self) -> str:
+        """What it shares with the settings that differ only in their peak."""
+        return words({key: value for key, value in self.values.items() if key != "lr"})
+
+    @property
+    def label(self) -> str:
+        return words(self.values) or "the only setting"
+
+
+def words(values: dict[str, Any]) -> str:
+    return " ".join(f"{key}={as_text(value)}" for key, value in values.items())
+
+
+def ranked_settings(sweep: Sweep) -> list[Setting]:
+    """The best first. Range tests are left out."""
+    grouped: dict[str, list[Job]] = defaultdict(list)
+    for job in sweep.jobs:
+        if not job.origin.range_test:
+            grouped[json.dumps({k: v for k, v in sweep.values(job).items() if k != "seed"})].append(job)
+    settings = []
+    for values, jobs in grouped.items():
+        # The same seed in two joined sweeps is not a second sample.
+        by_seed = defaultdict(list)
+        for job in jobs:
+            if (score := sweep.score(job)) is not None:
+                by_seed[job.origin.value("seed")].append(score)
+        settings.append(Setting(json.loads(values), jobs, {seed: fmean(s) for seed, s in by_seed.items()}))
+    return sorted(settings, key=lambda setting: sweep.metric.cost(setting.mean))
