@@ -1,12 +1,14 @@
 defaults:
   - lrexp/run
+  # First, so that a task or an experiment can set these keys too
+  - _self_
   - schedule: cosine
   - task: digits
   - optimizer: adamw
+  - experiment: null
   - override hydra/help: lrexp
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
-  - _self_
 
 lr: 3e-3
 epochs: 30
@@ -18,6 +20,19 @@ baselines: auto
 dry_run: false
 steps_per_epoch: null
 
+accumulate: 1
+precision: fp32
+clip_norm: null
+
+checkpoint_every: 25%
+stop_after: null
+resume: null
+
+eval_every: null
+tensorboard: false
+metric: val_loss
+metric_mode: auto
+
 hydra:
   job:
     name: lrexp
@@ -27,5 +42,5 @@ hydra:
   sweep:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   callbacks:
-    sweep_folder:
-      _target_: lrexp.app.cli.SweepFolder
+    sweep_start:
+      _target_: lrexp.app.cli.SweepStart

@@ -1,11 +1,10 @@
-"""The entry point of `python -m lrexp.run`: Hydra, with plain errors and a summary after a sweep."""
+"""The entry point of `python -m lrexp.run`: Hydra, with plain errors and a verdict after a sweep."""
 
-import argparse
 import os
-import shlex
+import signal
 import sys
 import textwrap
-import uuid
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,37 +13,34 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from lrexp.app import terminal
-from lrexp.app.job import COMMAND, Launch, run_job
+from lrexp.app.command import read_command, swept_keys
+from lrexp.app.job import Runner
 from lrexp.app.schemas import options_of, store_schemas
-from lrexp.sweeps.summary import read_sweep, write_summary
+from lrexp.sweeps.sweep import Launch, read_sweeps
+from lrexp.training.interrupts import Terminated, terminate
 
-INTERRUPTED = 130
 
+class SweepStart(Callback):
+    """Records a sweep, and notes where it lands. Hydra calls nothing at the end of one that breaks off."""
 
-class SweepFolder(Callback):
-    """Notes where a sweep lands. Hydra calls nothing at the end of one that breaks off."""
-
+    launch: ClassVar[Launch | None] = None
     path: ClassVar[Path | None] = None
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        SweepFolder.path = Path(config.hydra.sweep.dir).absolute()
+        launch, sweeper = SweepStart.launch, config.hydra.sweeper
+        if launch is None:
+            return
+        params = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+        grid = sweeper._target_.endswith(("BasicSweeper", "StackSweeper"))
+        path = Path(config.hydra.sweep.dir).absolute()
+        replace(launch, swept=swept_keys([*params, *launch.overrides]), grid=grid).write(path)
+        SweepStart.path = path
 
 
 def config_folder() -> Path:
     """Inside the package once it is installed, and beside it in a checkout."""
     package = Path(__file__).resolve().parents[1]
     return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
-
-
-def _config_flags() -> tuple[str, ...]:
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("dir", "path", "name"):
-        parser.add_argument(f"--config-{name}", f"-c{name[0]}", dest=name)
-    parser.add_argument("-c")  # Hydra's own, which would pass for the start of those
-    given = vars(parser.parse_known_args()[0])
-    return tuple(
-        word for name in ("dir", "path", "name") if given[name] for word in (f"--config-{name}", given[name])
-    )
 
 
 def _list_options(*groups: str) -> str:
@@ -57,34 +53,42 @@ def main() -> int:
     store_schemas()
     OmegaConf.register_new_resolver("lrexp_options", _list_options, replace=True)
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    launch = Launch(uuid.uuid4().hex, _config_flags())
-
-    @hydra.main(version_base="1.3", config_path=str(config_folder()), config_name="config")
-    def job(cfg: DictConfig) -> float:
-        return run_job(cfg, launch)
-
-    status = 0
+    SweepStart.path = None
+    before = signal.signal(signal.SIGTERM, terminate)
     try:
-        job()
-    except KeyboardInterrupt:
-        status = INTERRUPTED
+        status = _status_of(_run_hydra)
+        return status if SweepStart.path is None else max(status, _status_of(_close_sweep))
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _status_of(action: Any) -> int:
+    try:
+        return int(action() or 0)
+    except KeyboardInterrupt as stop:
+        return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
     except Exception as error:
-        status, _ = terminal.show_error(error)
-    if SweepFolder.path is not None:
-        try:
-            return max(_close_sweep(SweepFolder.path, launch), status)
-        except Exception as error:
-            return terminal.show_error(error)[0]
-    return status
+        return terminal.show_error(error, in_job=False)[0]
 
 
-def _close_sweep(path: Path, launch: Launch) -> int:
-    sweep = read_sweep(path, launch.id)
+def _run_hydra() -> None:
+    command = read_command(sys.argv[1:])
+    SweepStart.launch = command.launch
+    sys.argv[1:] = command.arguments
+    runner = Runner(command.launch, command.predecessors)
+    hydra.main(version_base="1.3", config_path=str(config_folder()), config_name="config")(runner)()
+
+
+def _close_sweep() -> int:
+    path = SweepStart.path
+    assert path is not None
+    sweep = read_sweeps([path])
     if not sweep.jobs:
         return 0
-    from lrexp.report.sweep_page import write_sweep_report
+    from lrexp.report.closing import close_sweep
 
-    write_summary(sweep)
-    terminal.show_sweep(sweep)
-    terminal.show_report(write_sweep_report(sweep, f"{COMMAND} {shlex.join(sys.argv[1:])}"))
-    return terminal.FAILED if any(job.result.status == "failed" for job in sweep.jobs) else 0
+    close_sweep(sweep, path)
+    statuses = {job.result.status for job in sweep.jobs}
+    if "stopped" in statuses and sweep.launches[0].grid:
+        terminal.show_resume(path)
+    return terminal.FAILED if "failed" in statuses else 0

@@ -1,82 +1,181 @@
 """One job, from its config to its files and its lines in the terminal."""
 
-import math
-import shlex
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from lrexp.app import terminal
+from lrexp.app.inheriting import Predecessors, resume_path
 from lrexp.app.settings import read_settings
-from lrexp.runs.folder import COMPARISON, RESULT, RunFolder
+from lrexp.app.sharing import take_share
+from lrexp.errors import InputError, SettingError, WriteError
+from lrexp.runs.folder import CHECKPOINT, COMPARISON, ORIGIN, RESULT, RunFolder
 from lrexp.runs.records import Origin, Result
+from lrexp.sweeps.metric import Metric
+from lrexp.sweeps.sweep import Launch
+from lrexp.training.interrupts import Stop, deferred_signals
 
-COMMAND = "python -m lrexp.run"
+if TYPE_CHECKING:
+    from lrexp.app.execution import Execution
+    from lrexp.app.plan import Shelf
 
 
 @dataclass(frozen=True)
-class Launch:
-    """What the jobs of one command share."""
+class Job:
+    cfg: DictConfig
+    folder: RunFolder
+    origin: Origin
+    # The job of an earlier sweep that this one takes over from
+    predecessor: RunFolder | None = None
 
-    id: str
-    # --config-dir and its like, without which the overrides would mean something else
-    flags: tuple[str, ...]
+    def announce(self) -> None:
+        """Gives a sweep's job its row in the summary, whatever becomes of it."""
+        if not self._requeued():
+            self.folder.clear()
+            self.folder.write_origin(self.origin)
+
+    def _requeued(self) -> bool:
+        """Whether a cluster has started this very job before."""
+        with suppress(InputError):
+            if self.folder.has(CHECKPOINT) and self.folder.has(ORIGIN):
+                before = self.folder.origin()
+                return (before.launch, before.job) == (self.origin.launch, self.origin.job)
+        return False
+
+    def take_over_result(self) -> bool:
+        """Copies the predecessor's files, if it finished with the same settings."""
+        if self.predecessor is None or self.predecessor.result().status not in ("done", "diverged"):
+            return False
+        before = self.predecessor.origin()
+        if self.origin.changes_since(before) or self.origin.value("baselines") != before.value("baselines"):
+            return False
+        planned = {key: getattr(before, key) for key in ("total_steps", "range_test", "warnings")}
+        self.folder.write_origin(replace(self.origin, **planned))
+        self.folder.copy_from(self.predecessor)
+        return True
+
+    def resumes_from(self) -> Path | None:
+        if self._requeued():
+            return self.folder.path
+        if self.predecessor is not None and self.predecessor.has(CHECKPOINT):
+            return self.predecessor.path
+        given = self.cfg.resume
+        if given is not None and "resume" not in self.origin.typed:
+            raise SettingError(
+                {"resume": given}, "is set in a file. Type it, so that its settings are inherited."
+            )
+        return None if given is None else resume_path(given)
+
+    def prepare(self, shelf: "Shelf | None" = None, slot: int | None = None) -> "Execution":
+        settings = read_settings(self.cfg)
+
+        # Only now: torch takes seconds to load, and most bad input is refused without it.
+        from lrexp.app.execution import Execution
+        from lrexp.app.plan import Shelf, make_plan
+        from lrexp.app.resuming import Earlier
+
+        path = self.resumes_from()
+        earlier = None if path is None else Earlier.open(path)
+        plan = make_plan(self.cfg, settings, self.origin, earlier, shelf or Shelf(), slot)
+        return Execution(plan, self.folder, self.origin)
+
+    def fail(self, error: Exception) -> int:
+        """Returns the exit status that the error calls for."""
+        status, message = terminal.show_error(error, self.origin.job)
+        started = self.origin.job is not None or (self.folder.has(ORIGIN) and status == terminal.FAILED)
+        if started and not (self.folder.has(RESULT) and self.folder.result().status == "failed"):
+            with suppress(WriteError):
+                self.folder.write_result(Result("failed", error=message))
+        return status
+
+    def close(self) -> float:
+        """Returns what a sweeper should minimise."""
+        result = self.folder.result()
+        if self.origin.job is not None:
+            terminal.note_job(self.origin, result)
+        try:
+            metric = Metric.of(self.cfg.metric, self.cfg.metric_mode)
+        except Exception:  # which the job has reported
+            metric = Metric("val_loss", maximise=False)
+        return metric.cost(metric.value(result))
 
 
-def run_job(cfg: DictConfig, launch: Launch) -> float:
-    """Returns what a sweeper should minimise. A single run that fails exits; a sweep's job does not."""
-    hydra = HydraConfig.get()
-    folder = RunFolder(Path(hydra.runtime.output_dir))
-    overrides = list(hydra.overrides.task)
-    origin = Origin(
-        schedule=str(hydra.runtime.choices.get("schedule")),
-        command=f"{COMMAND} {shlex.join([*launch.flags, *overrides])}".strip(),
-        overrides={key.lstrip("+"): value for key, _, value in (each.partition("=") for each in overrides)},
-        launch=launch.id,
-        job=hydra.job.num if hydra.mode == RunMode.MULTIRUN else None,
-    )
+@dataclass(frozen=True)
+class Runner:
+    """Hydra's task function. Other launchers send it to their workers."""
+
+    launch: Launch
+    predecessors: Predecessors
+
+    def job(
+        self,
+        cfg: DictConfig,
+        folder: Path,
+        overrides: Sequence[str],
+        choices: Mapping[str, str],
+        number: int | None,
+    ) -> Job:
+        # Through JSON, so that it equals what is read back from a file
+        config = json.loads(json.dumps(OmegaConf.to_container(cfg), default=str))
+        groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
+        origin = Origin(self.launch.flags, list(overrides), groups, config, self.launch.id, number)
+        return Job(cfg, RunFolder(folder), origin, self.predecessors.of(origin))
+
+    def __call__(self, cfg: DictConfig) -> float:
+        """A single run that fails exits. A sweep's job does not."""
+        hydra = HydraConfig.get()
+        number = hydra.job.num if hydra.mode == RunMode.MULTIRUN else None
+        job = self.job(
+            cfg, Path(hydra.runtime.output_dir), hydra.overrides.task, hydra.runtime.choices, number
+        )
+        try:
+            if number is None:
+                _run(job, None)
+            else:
+                job.announce()
+                if not job.take_over_result():
+                    _run(job, take_share(hydra.launcher, number))
+        except Exception as error:
+            status = job.fail(error)
+            if number is None:
+                raise SystemExit(status) from error
+        return job.close()
+
+
+def _run(job: Job, slot: int | None) -> None:
     try:
-        _run(cfg, folder, origin)
-    except Exception as error:
-        status, message = terminal.show_error(error, origin.job)
-        if origin.job is None:
-            raise SystemExit(status) from error
-        if not folder.has(RESULT) or folder.result().status != "failed":
-            folder.write_result(Result("failed", error=message))
-    result = folder.result()
-    if origin.job is not None:
-        terminal.show_job(origin, result)
-    loss = result.metrics.get("val_loss")
-    return math.inf if loss is None else loss
-
-
-def _run(cfg: DictConfig, folder: RunFolder, origin: Origin) -> None:
-    if origin.job is not None:
-        # At once, so that the job has its row in the summary whatever becomes of it
-        folder.clear()
-        folder.write_origin(origin)
-    settings = read_settings(cfg)
-
-    # Only now: torch takes seconds to load, and most bad input is refused without it.
-    from lrexp.app.execution import execute
-    from lrexp.app.plan import make_plan
-
-    plan = make_plan(cfg, settings, origin)
-    terminal.show_warnings(plan.warnings, origin.job)
-    folder.clear()
-    folder.write_origin(replace(origin, total_steps=plan.clock.total_steps, warnings=plan.warnings))
-    try:
-        execute(plan, folder)
-    except Exception as error:
-        if not folder.has(RESULT):
-            folder.write_result(Result("failed", error=f"{type(error).__name__}: {error}"))
+        execution = job.prepare(slot=slot)
+    except KeyboardInterrupt:
+        if job.origin.job is not None:
+            job.folder.write_result(Result("stopped"))
         raise
-    finally:
-        if origin.job is None and folder.has(COMPARISON):
+    terminal.show_warnings(execution.plan.warnings, job.origin.job)
+
+    from lrexp.app.alone import run_alone
+
+    # A dry run has no update to finish.
+    with nullcontext(Stop()) if execution.plan.settings.dry_run else deferred_signals() as stopping:
+        try:
+            run_alone(execution, stopping, show_bar=slot is None)
+        finally:
+            if job.origin.job is None:
+                _report(job.folder)
+
+
+def _report(folder: RunFolder) -> None:
+    try:
+        if folder.has(COMPARISON) and folder.has(RESULT):
             from lrexp.report.run_page import write_run_report
 
             terminal.show_run(folder)
             terminal.show_report(write_run_report(folder))
+    finally:
+        if folder.has(CHECKPOINT) and folder.result().status in ("stopped", "failed"):
+            terminal.show_resume(folder.path)

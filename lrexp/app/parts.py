@@ -4,8 +4,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
-from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -15,21 +13,26 @@ from lrexp.curves import values
 from lrexp.curves.durations import Clock
 from lrexp.errors import ScheduleWarning, SettingError
 from lrexp.training.devices import can_fuse
-from lrexp.training.task import Task
+from lrexp.training.randomness import seed_all
+from lrexp.training.task import Task, optimizer_groups
+from lrexp.training.trainee import Subject
 
 LENGTH_KEYS = ("total_steps", "steps_per_epoch")
 
 
 def build_task(node: Node, seed: int) -> Task:
     check_keys("task", node)
-    torch.manual_seed(seed)
+    seed_all(seed)
     task = call("task", node)
     if not isinstance(task, Task):
-        raise SettingError({"task._target_": node["_target_"]}, "does not return a task. Use task=digits.")
+        raise SettingError(
+            {"task._target_": node["_target_"]},
+            f"returns a {type(task).__name__}. Return lrexp.Task(model, train, val, loss).",
+        )
     return task
 
 
-def build_optimizer(node: Node, model: nn.Module, lr: float, device: torch.device) -> Optimizer:
+def build_optimizer(node: Node, subject: Subject, lr: float) -> Optimizer:
     # Left out while unset, because older versions of torch lack them.
     node = {key: value for key, value in node.items() if value is not None or key not in ("fused", "foreach")}
     check_keys("optimizer", node, supplied=["params", "lr"])
@@ -42,10 +45,17 @@ def build_optimizer(node: Node, model: nn.Module, lr: float, device: torch.devic
             raise SettingError(
                 {"optimizer.betas": betas}, "is out of range. Give two numbers from 0 to below 1."
             )
-        if can_fuse(device) and not {"fused", "foreach", "differentiable"} & node.keys():
+        if _fusable(subject) and not {"fused", "foreach", "differentiable"} & node.keys():
             node = {**node, "fused": True}
-    optimizer: Optimizer = call("optimizer", node, list(model.parameters()), lr=lr)
+    optimizer: Optimizer = call("optimizer", node, optimizer_groups(subject.task, lr), lr=lr)
     return optimizer
+
+
+def _fusable(subject: Subject) -> bool:
+    """The fused update takes neither complex numbers nor an embedding's sparse gradients."""
+    model = subject.task.model
+    real = all(weight.is_floating_point() for weight in model.parameters())
+    return can_fuse(subject.device) and real and not any(getattr(m, "sparse", False) for m in model.modules())
 
 
 def build_scheduler(node: Node, optimizer: Optimizer, clock: Clock) -> LRScheduler:

@@ -1,85 +1,145 @@
 """All that a job settles before it trains, so that bad input stops it here."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import torch
 from omegaconf import DictConfig
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
 from lrexp.app.baselines import Request, find_baselines
+from lrexp.app.overruled import overruled
 from lrexp.app.parts import build_optimizer, build_scheduler, build_task, schedule_warnings
-from lrexp.app.schemas import AdamWConfig, SGDConfig, schedule_option
+from lrexp.app.resuming import Earlier, take_up
+from lrexp.app.schemas import schedule_option
 from lrexp.app.settings import Settings, group_node
 from lrexp.app.targets import Node
-from lrexp.curves.durations import Clock
+from lrexp.curves.durations import Clock, Duration
 from lrexp.curves.native import RangeOption
-from lrexp.errors import IgnoredSetting, ScheduleWarning, spell
+from lrexp.errors import IgnoredSetting, SettingError, suggest
 from lrexp.runs.records import Baseline, Origin
+from lrexp.schedulers import WSD
+from lrexp.stepping.scheduler import CurveScheduler
 from lrexp.training.devices import pick_device
-from lrexp.training.task import Task
+from lrexp.training.divergence import Divergence
+from lrexp.training.task import measures
+from lrexp.training.trainee import Recipe, Subject, Trainee
+
+
+@dataclass(frozen=True)
+class Pauses:
+    """Where training halts for something else, in steps from step 0."""
+
+    end: int
+    checkpoint_every: int | None
+    eval_every: int | None
+    # Where a wsd's decay starts
+    stable: int | None
+
+    def next_after(self, step: int) -> int:
+        regular = [step - step % every + every for every in (self.checkpoint_every, self.eval_every) if every]
+        return min(at for at in (self.end, self.stable or 0, *regular) if at > step)
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
     clock: Clock
-    device: torch.device
-    task: Task
-    optimizer: Optimizer
-    scheduler: LRScheduler
-    range_test: bool
+    trainee: Trainee
+    pauses: Pauses
     baselines: list[Baseline]
     warnings: list[str]
+    earlier: Earlier | None
 
 
-def make_plan(cfg: DictConfig, settings: Settings, origin: Origin) -> Plan:
-    device = pick_device(settings.device)
-    task = build_task(group_node(cfg, "task"), settings.seed)
-    clock = settings.clock(len(task.train))
+@dataclass
+class Shelf:
+    """What the jobs of a stack have in common, so that it is built once."""
+
+    subjects: dict[str, Subject] = field(default_factory=dict)
+    baselines: dict[str, list[Baseline]] = field(default_factory=dict)
+
+
+def _key(*parts: Any) -> str:
+    return json.dumps(parts, default=str)
+
+
+def make_plan(
+    cfg: DictConfig,
+    settings: Settings,
+    origin: Origin,
+    earlier: Earlier | None,
+    shelf: Shelf,
+    slot: int | None,
+) -> Plan:
+    device = pick_device(settings.device, slot)
+    task_node = group_node(cfg, "task")
+    built = _key(task_node, settings.seed)
+    if built not in shelf.subjects:
+        task = build_task(task_node, settings.seed)
+        shelf.subjects[built] = Subject(task, torch.device("cpu") if settings.dry_run else device)
+    subject = shelf.subjects[built]
+    _check_metric(settings, subject)
+    clock = settings.clock(len(subject.train))
     cfg = cfg.copy()
     cfg.steps, cfg.steps_per_epoch = clock.total_steps, clock.steps_per_epoch
-    if settings.dry_run:
-        device = torch.device("cpu")
-    task.model.to(device)
 
     optimizer_node, schedule = group_node(cfg, "optimizer"), group_node(cfg, "schedule")
-    new_optimizer = partial(build_optimizer, optimizer_node, task.model, settings.lr, device)
+    new_optimizer = partial(build_optimizer, optimizer_node, subject, settings.lr)
     optimizer = new_optimizer()
     with schedule_warnings() as caught:
         scheduler = build_scheduler(schedule, optimizer, clock)
     option = schedule_option(schedule["_target_"])
     range_test = option is not None and issubclass(option.keys, RangeOption)
+    recipe = Recipe(
+        settings.batch_size, settings.seed, settings.accumulate, settings.precision, settings.clip_norm
+    )
+    trainee = Trainee(subject, optimizer, scheduler, recipe, Divergence(range_test))
 
     warnings = [f"schedule.{w}" if isinstance(w, IgnoredSetting) else str(w) for w in caught]
-    warnings += map(str, _overruled(settings, origin, range_test))
-    if option and schedule.get("momentum") is not None:
-        warnings += map(str, _overruled_momentum(optimizer_node, optimizer))
-    baselines = find_baselines(settings.baselines, Request(cfg, schedule, clock, new_optimizer))
-    return Plan(settings, clock, device, task, optimizer, scheduler, range_test, baselines, warnings)
-
-
-def _overruled(settings: Settings, origin: Origin, range_test: bool) -> list[ScheduleWarning]:
-    """Typed keys that another one leaves without effect."""
-    found: list[ScheduleWarning] = []
-    if range_test and "lr" in origin.overrides:
-        found.append(IgnoredSetting("lr", settings.lr, "a range test goes from start_lr to end_lr"))
-    if settings.steps and settings.epochs and "epochs" in origin.overrides:
-        found.append(IgnoredSetting("epochs", settings.epochs, f"{spell('steps', settings.steps)} wins"))
-    return found
-
-
-def _overruled_momentum(node: Node, optimizer: Optimizer) -> list[ScheduleWarning]:
-    """The user's own momentum, where the schedule has written over it."""
-    advice = "the schedule sets it. To keep yours, add schedule.momentum=null"
-    group = optimizer.param_groups[0]
-    if node.get("momentum", SGDConfig.momentum) not in (SGDConfig.momentum, group.get("momentum")):
-        return [IgnoredSetting("optimizer.momentum", node["momentum"], advice)]
-    return [
-        IgnoredSetting(f"optimizer.betas.{index}", given, advice)
-        for index, (given, default) in enumerate(
-            zip(node.get("betas", ()), AdamWConfig().betas, strict=False)
+    warnings += map(str, overruled(settings, origin, schedule, optimizer_node, trainee))
+    if earlier is not None:
+        warnings += take_up(earlier, trainee, origin, clock)
+        schedule = _with_kept_warmup(schedule, trainee)
+    asked = _key(task_node, optimizer_node, schedule, settings.lr, clock, settings.baselines)
+    if asked not in shelf.baselines:
+        shelf.baselines[asked] = find_baselines(
+            settings.baselines, Request(cfg, schedule, clock, new_optimizer)
         )
-        if given != default and (index == 0 or given != group["betas"][index])
-    ]
+    return Plan(
+        settings, clock, trainee, _pauses(settings, clock, trainee), shelf.baselines[asked], warnings, earlier
+    )
+
+
+def _check_metric(settings: Settings, subject: Subject) -> None:
+    known = ["train_loss", *(f"val_{name}" for name in measures(subject.task))]
+    if settings.metric.name not in known:
+        name = settings.metric.name
+        raise SettingError({"metric": name}, f"is not measured by this task. {suggest(name, known)}")
+
+
+def _with_kept_warmup(schedule: Node, trainee: Trainee) -> Node:
+    """Baselines are asked for the warm-up that a resized run really has."""
+    if not isinstance(trainee.scheduler, CurveScheduler) or "warmup" not in schedule:
+        return schedule
+    return {**schedule, "warmup": trainee.scheduler._timetable.warmup_steps}
+
+
+def _pauses(settings: Settings, clock: Clock, trainee: Trainee) -> Pauses:
+    def steps(key: str, duration: Duration | None) -> int | None:
+        return None if duration is None else max(clock.steps(key, duration), 1)
+
+    stop = steps("stop_after", settings.stop_after)
+    if stop is not None and stop <= trainee.step:
+        raise SettingError(
+            {"stop_after": settings.stop_after},
+            f"counts from step 0, and {trainee.step} steps are done already. Give more, or leave it out.",
+        )
+    scheduler = trainee.scheduler
+    return Pauses(
+        end=stop or clock.total_steps,
+        checkpoint_every=steps("checkpoint_every", settings.checkpoint_every),
+        eval_every=steps("eval_every", settings.eval_every),
+        stable=scheduler._timetable.late_decay_from if isinstance(scheduler, WSD) else None,
+    )

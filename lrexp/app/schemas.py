@@ -115,6 +115,16 @@ class DigitsConfig:
 
 
 @dataclass
+class TextConfig:
+    _target_: str = "lrexp.training.text.text"
+    path: str | None = None
+    width: int = 64
+    depth: int = 2
+    heads: int = 4
+    context: int = 32
+
+
+@dataclass
 class RunConfig:
     """The defaults are in conf/config.yaml. Counts admit floats, because Hydra reads `1e3` as one."""
 
@@ -130,6 +140,16 @@ class RunConfig:
     baselines: Any = MISSING
     dry_run: bool = MISSING
     steps_per_epoch: int | float | None = MISSING
+    accumulate: int | float = MISSING
+    precision: str = MISSING
+    clip_norm: float | None = MISSING
+    checkpoint_every: int | float | str | None = MISSING
+    stop_after: int | float | str | None = MISSING
+    resume: str | None = MISSING
+    eval_every: int | float | str | None = MISSING
+    tensorboard: bool = MISSING
+    metric: str = MISSING
+    metric_mode: str = MISSING
 
 
 def store_schemas() -> None:
@@ -137,6 +157,7 @@ def store_schemas() -> None:
     store = ConfigStore.instance().store
     store(group="lrexp", name="run", node=RunConfig, package="_global_")
     store(group="lrexp/task", name="digits", node=DigitsConfig)
+    store(group="lrexp/task", name="text", node=TextConfig)
     store(group="lrexp/optimizer", name="adamw", node=AdamWConfig)
     store(group="lrexp/optimizer", name="sgd", node=SGDConfig)
     store(group="lrexp/schedule", name="custom", node=CustomConfig)

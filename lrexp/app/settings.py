@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from importlib.util import find_spec
 
 from omegaconf import DictConfig, OmegaConf
 
 from lrexp.app.schemas import RunConfig
 from lrexp.app.targets import Node, refuse_unknown
 from lrexp.curves import values
-from lrexp.curves.durations import Clock
+from lrexp.curves.durations import Clock, Duration, parse
 from lrexp.errors import InputError, SettingError
+from lrexp.sweeps.metric import Metric
 
 # Every trace is held in memory, and trace.csv has a row for each step.
 MAX_STEPS = 10_000_000
@@ -27,13 +29,28 @@ class Settings:
     baselines: tuple[str, ...]
     dry_run: bool
     steps_per_epoch: int | None
+    accumulate: int
+    precision: str
+    clip_norm: float | None
+    checkpoint_every: Duration | None
+    stop_after: Duration | None
+    resume: str | None
+    eval_every: Duration | None
+    tensorboard: bool
+    metric: Metric
 
     def clock(self, train_rows: int) -> Clock:
-        per_epoch = self.steps_per_epoch or train_rows // self.batch_size
-        if not per_epoch:
+        """An epoch's steps are its updates, each of which takes `accumulate` batches."""
+        per_epoch = self.steps_per_epoch or train_rows // (self.batch_size * self.accumulate)
+        if not per_epoch and self.batch_size > train_rows:
             raise SettingError(
                 {"batch_size": self.batch_size},
                 f"is larger than the training data ({train_rows} rows). Give at most {train_rows}.",
+            )
+        if not per_epoch:
+            raise SettingError(
+                {"batch_size": self.batch_size, "accumulate": self.accumulate},
+                f"take more rows for an update than the training data has ({train_rows}). Lower one of them.",
             )
         steps = self.steps or (self.epochs or 0) * per_epoch
         if steps > MAX_STEPS:
@@ -70,6 +87,12 @@ def read_settings(cfg: DictConfig) -> Settings:
         )
     if not 0 <= cfg.seed <= MAX_SEED:
         raise SettingError({"seed": cfg.seed}, f"is out of range. Give a whole number from 0 to {MAX_SEED}.")
+    pauses = {key: cfg[key] for key in ("checkpoint_every", "stop_after", "eval_every")}
+    for key, duration in pauses.items():
+        if duration is not None and not parse(key, duration)[0]:
+            raise SettingError({key: duration}, "is no time at all. Give at least one step, or null.")
+    if cfg.tensorboard and find_spec("tensorboard") is None:
+        raise SettingError({"tensorboard": True}, "needs an extra. Run: pip install 'lrexp[tensorboard]'")
     return Settings(
         lr=values.positive("lr", cfg.lr),
         batch_size=values.whole("batch_size", cfg.batch_size),
@@ -77,7 +100,14 @@ def read_settings(cfg: DictConfig) -> Settings:
         device=cfg.device,
         baselines=_baseline_names(plain(cfg, "baselines")),
         dry_run=cfg.dry_run,
+        accumulate=values.whole("accumulate", cfg.accumulate),
+        precision=values.choice("precision", cfg.precision, ("fp32", "bf16", "fp16")),
+        clip_norm=None if cfg.clip_norm is None else values.positive("clip_norm", cfg.clip_norm),
+        resume=cfg.resume,
+        tensorboard=cfg.tensorboard,
+        metric=Metric.of(cfg.metric, cfg.metric_mode),
         **counts,
+        **pauses,
     )
 
 

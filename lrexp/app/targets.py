@@ -1,6 +1,7 @@
 """What a `_target_` accepts, and calling one without Hydra's wrapping of its errors."""
 
 import inspect
+import traceback
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields
 from typing import Any
@@ -45,6 +46,8 @@ def parameters(group: str, node: object) -> tuple[list[str], bool]:
     try:
         found = inspect.signature(hydra.utils.get_object(node["_target_"])).parameters.values()
     except (ImportError, InstantiationException, TypeError, ValueError) as error:
+        if _fails_inside(error.__cause__, node["_target_"]):
+            raise
         raise SettingError(
             {f"{group}._target_": node["_target_"]},
             f"cannot be loaded ({_cause(error.__cause__ or error)}). "
@@ -52,6 +55,14 @@ def parameters(group: str, node: object) -> tuple[list[str], bool]:
         ) from error
     named = [p.name for p in found if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     return named, any(p.kind == p.VAR_KEYWORD for p in found)
+
+
+def _fails_inside(cause: BaseException | None, target: str) -> bool:
+    """Whether the target's module exists, and a mistake in it stopped the import."""
+    if isinstance(cause, ModuleNotFoundError):
+        return not f"{target}.".startswith(f"{cause.name}.")
+    frames = traceback.extract_tb(cause.__traceback__) if cause else []
+    return isinstance(cause, SyntaxError) or any(frame.name == "<module>" for frame in frames)
 
 
 def check_keys(group: str, node: Node, supplied: Collection[str] = ()) -> list[str]:
@@ -67,19 +78,32 @@ def check_keys(group: str, node: Node, supplied: Collection[str] = ()) -> list[s
 
 
 def call(group: str, node: Node, *args: object, **kwargs: object) -> Any:
+    """A task that fails in the user's own code raises what it raised there."""
     try:
-        return hydra.utils.instantiate(dict(node), *args, _partial_=False, _convert_="all", **kwargs)
-    except InstantiationException as error:
-        cause = error.__cause__ or error
+        # In two steps, so that Hydra neither copies the arguments nor wraps the call's errors
+        keys = {key: value for key, value in node.items() if key not in kwargs}
+        target = hydra.utils.instantiate(keys, _partial_=True, _convert_="all")
+        if group == "task":
+            _check_call(group, node, target)
+        return target(*args, **kwargs)
+    except Exception as error:
+        cause = (error.__cause__ or error) if isinstance(error, InstantiationException) else error
         if isinstance(cause, SettingError):
             raise cause.under(group) from error
-        if isinstance(cause, InputError):
-            raise InputError(str(cause)) from error
+        if isinstance(cause, InputError) or (group == "task" and cause is error):
+            raise cause from cause.__cause__
         given = ", ".join(spell(key, value) for key, value in own_keys(node).items() if value is not None)
         raise InputError(
             f"{group} ({node['_target_']}) cannot be built: {_cause(cause)}. "
             f"Check its keys: {given or 'none are set'}."
         ) from cause
+
+
+def _check_call(group: str, node: Node, target: Any) -> None:
+    try:
+        inspect.signature(target).bind()
+    except TypeError as error:
+        raise InputError(f"{group} ({node['_target_']}) is {error}. Set it in the option's file.") from error
 
 
 def _cause(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""What `python -m lrexp.run` prints. Results go to standard output, warnings and errors to standard error."""
+"""What `python -m lrexp.run` prints. Results go to standard output, and all else to standard error."""
 
 import os
 import sys
@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from lrexp.app.hydra_errors import explain
-from lrexp.report.wording import outcome, ranking_table
+from lrexp.errors import WriteError
+from lrexp.report.wording import outcome, suggestion
+from lrexp.runs.commands import command_line, resume_override, shown_path
 from lrexp.runs.folder import RunFolder
 from lrexp.runs.records import Origin, Result
-from lrexp.sweeps.summary import Sweep
 
 FAILED = 1
 BAD_INPUT = 2
@@ -18,18 +19,23 @@ BAD_INPUT = 2
 FULL_ERRORS = os.environ.get("HYDRA_FULL_ERROR") == "1"
 
 
+def note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
 def _complain(kind: str, message: str, job: int | None) -> None:
-    print(f"{kind}{'' if job is None else f' in job {job}'}: {message}", file=sys.stderr)
+    note(f"{kind}{'' if job is None else f' in job {job}'}: {message}")
 
 
-def show_error(error: Exception, job: int | None = None) -> tuple[int, str]:
+def show_error(error: Exception, job: int | None = None, in_job: bool = True) -> tuple[int, str]:
     """Returns the exit status that the error calls for, and its message."""
     message = explain(error)
-    # A full disk or a folder that cannot be written is no fault in any code.
-    if FULL_ERRORS or (message is None and not isinstance(error, OSError)):
+    # Outside a job no code of the user's runs, and an OSError is a folder that cannot be written.
+    no_bug = message is not None or isinstance(error, WriteError if in_job else OSError)
+    if FULL_ERRORS or not no_bug:
         traceback.print_exception(error)
     status = FAILED if message is None else BAD_INPUT
-    message = message or f"{type(error).__name__}: {error}"
+    message = message or (str(error) if no_bug else f"{type(error).__name__}: {error}")
     _complain("error", message, job)
     return status, message
 
@@ -40,27 +46,23 @@ def show_warnings(warnings: Iterable[str], job: int | None) -> None:
 
 
 def show_run(folder: RunFolder) -> None:
-    origin = folder.origin()
-    print(f"{origin.schedule}: {outcome(folder.result(), origin.total_steps)}")
+    origin, result, notes = folder.origin(), folder.result(), folder.notes()
+    print(f"{origin.schedule}: {outcome(result, origin)}")
     for baseline in folder.baselines():
         print(f"{baseline.name}: {baseline.comparison.in_words()}")
-        for note in baseline.notes:
-            print(f"  note: {note}")
+        for line in baseline.notes:
+            print(f"  note: {line}")
+    if words := suggestion(result, notes):
+        print(f"{words}\n  {notes.next_sweep}" if notes.next_sweep else words)
 
 
-def show_job(origin: Origin, result: Result) -> None:
-    overrides = " ".join(f"{key}={value}" for key, value in origin.overrides.items())
-    print(f"job {origin.job} ({overrides}): {outcome(result)}", flush=True)
-
-
-def show_sweep(sweep: Sweep) -> None:
-    rows = ranking_table(sweep)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print()
-    for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-    print()
+def note_job(origin: Origin, result: Result) -> None:
+    note(f"job {origin.job} ({' '.join(origin.overrides)}): {outcome(result, origin)}")
 
 
 def show_report(page: Path) -> None:
-    print(f"Report: {page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page}")
+    print(f"Report: {shown_path(page)}")
+
+
+def show_resume(folder: Path) -> None:
+    print(f"To go on: {command_line(resume_override(folder))}")

@@ -1,0 +1,87 @@
+"""What `resume=` takes over from an earlier command. It has to be in place before Hydra composes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+from hydra.utils import to_absolute_path
+
+from lrexp.app.schemas import SCHEDULES
+from lrexp.errors import InputError
+from lrexp.runs.commands import key_of
+from lrexp.runs.folder import CHECKPOINT, RESULT, RunFolder
+from lrexp.runs.records import Origin
+from lrexp.sweeps.sweep import Launch, is_sweep, origins
+
+NOT_INHERITED = ("stop_after", "dry_run", "hydra.run.dir", "hydra.sweep.dir", "hydra.mode")
+FLOORS = {"schedule.min_lr", "schedule.min_lr_ratio"}
+# A job that differs from an earlier one in any of these starts anew.
+IDENTITY = ("task", "optimizer", "schedule", "seed")
+
+
+def resume_path(given: str) -> Path:
+    return Path(to_absolute_path(os.path.expanduser(given)))  # noqa: PTH111
+
+
+def inherit(old: Sequence[str], typed: Sequence[str], choices: Mapping[str, str | None]) -> list[str]:
+    """The old overrides that the typed ones leave standing, and then the typed ones."""
+    given = {key_of(override): override.partition("=")[2] for override in typed}
+    replaced = {*NOT_INHERITED, *given}
+    if "epochs" in given:
+        replaced.add("steps")
+    if given.get("steps", "null") != "null":
+        replaced.add("epochs")
+    if replaced & FLOORS:
+        replaced |= FLOORS
+
+    def stands(key: str) -> bool:
+        group, _, name = key.partition(".")
+        if name and given.get(group, choices.get(group)) != choices.get(group):
+            return group == "schedule" and all(_has_key(each, name) for each in given[group].split(","))
+        return True
+
+    # What was added with + has to be added again, also where it is now typed without.
+    added = {key_of(override) for override in old if override.startswith("+")} - set(choices)
+    typed = [f"++{each}" if each.partition("=")[0] in added else each for each in typed]
+    return [*(each for each in old if key_of(each) not in replaced and stands(key_of(each))), *typed]
+
+
+def _has_key(option: str, name: str) -> bool:
+    return option in SCHEDULES and name in {
+        "check_pace",
+        *(key.name for key in fields(SCHEDULES[option].keys)),
+    }
+
+
+@dataclass(frozen=True)
+class Predecessors:
+    """The jobs of the sweep that is resumed, by the values that tell them apart."""
+
+    keys: Sequence[str] = ()
+    jobs: dict[str, RunFolder] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "Predecessors":
+        launch = Launch.read(path)
+        if not launch.grid:
+            raise InputError(
+                f"Cannot resume {path}: its sweeper picked values as it went. Resume one of its jobs, or run "
+                "a new sweep and join the two with python -m lrexp report."
+            )
+        found, seen = cls([*IDENTITY, *launch.swept]), set()
+        # A resumed sweep may itself have been stopped before it came to a job.
+        while is_sweep(path) and path not in seen:
+            seen.add(path)
+            launch = Launch.read(path)
+            for folder, origin in origins(path, launch):
+                if folder.has(CHECKPOINT) or (folder.has(RESULT) and folder.result().status == "diverged"):
+                    found.jobs.setdefault(found._identity(origin), folder)
+            path = Path(launch.earlier or path)
+        return found
+
+    def _identity(self, origin: Origin) -> str:
+        return repr([origin.value(key) for key in self.keys])
+
+    def of(self, origin: Origin) -> RunFolder | None:
+        return self.jobs.get(self._identity(origin))

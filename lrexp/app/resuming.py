@@ -1,0 +1,106 @@
+"""Puts a new job where an earlier one left off, or says why it cannot go on from there."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lrexp.app.parts import schedule_warnings
+from lrexp.curves.durations import Clock
+from lrexp.curves.resizing import jump
+from lrexp.errors import DecayEnded, InputError, SettingError, spell
+from lrexp.runs.commands import resume_override
+from lrexp.runs.folder import CHECKPOINT, STABLE
+from lrexp.runs.records import Origin
+from lrexp.stepping.scheduler import CurveScheduler
+from lrexp.training import checkpoint as checkpoints
+from lrexp.training.checkpoint import Checkpoint
+from lrexp.training.tracing import step_through, used_rates
+from lrexp.training.trainee import Trainee
+
+
+@dataclass(frozen=True)
+class Earlier:
+    path: Path
+    checkpoint: Checkpoint
+    origin: Origin
+
+    @classmethod
+    def open(cls, path: Path) -> "Earlier":
+        """From a checkpoint, or from the folder that holds one."""
+        if path.is_dir() and not (path / CHECKPOINT).exists():
+            raise InputError(
+                f"Cannot resume from {path}: it holds no {CHECKPOINT}. A dry run writes none, "
+                "and neither does a run that ends badly before its first checkpoint."
+            )
+        path = path / CHECKPOINT if path.is_dir() else path
+        checkpoint = checkpoints.load(path)
+        try:
+            return cls(path, checkpoint, Origin(**checkpoint["run"]["origin"]))
+        except (KeyError, TypeError) as error:
+            raise InputError(f"Cannot resume from {path}: it is not an lrexp checkpoint.") from error
+
+
+def take_up(earlier: Earlier, trainee: Trainee, origin: Origin, clock: Clock) -> list[str]:
+    """Restores the history and the scheduler, and returns the warnings. The weights follow at the start."""
+    checkpoint, step, total = earlier.checkpoint, earlier.checkpoint["step"], clock.total_steps
+    changes = origin.changes_since(earlier.origin)
+    if cause := _other_kind(earlier.origin, origin) or checkpoints.misfit(checkpoint, trainee):
+        raise InputError(f"Cannot resume from {earlier.path}: {cause}. Undo that, or start a new run.")
+    length = {"steps": total} if origin.value("steps") else {"epochs": origin.value("epochs")}
+    if total < step:
+        raise SettingError(length, f"ends the run at step {total}, and {step} are done already. Give more.")
+    if total == step and (unused := [key for key in changes if key not in ("steps", "epochs", "dry_run")]):
+        raise InputError(
+            f"The run in {earlier.path.parent} has done all its {step} steps, so a new {' or '.join(unused)} "
+            "would change nothing. Give more steps as well, or start a new run."
+        )
+    checkpoints.restore_history(checkpoint, trainee)
+    if step < total:
+        trainee.history.resumes.append(
+            {"step": step, "steps_per_epoch": checkpoint["run"]["steps_per_epoch"]}
+        )
+    warnings = _place_scheduler(earlier, trainee, total, same_curve="lr" not in changes)
+    if "task" in changes:
+        warnings.append(
+            "The task's keys have changed. The saved weights fit, and training goes on from them."
+        )
+    return warnings
+
+
+def _other_kind(old: Origin, new: Origin) -> str | None:
+    for group, part in (("task", "model"), ("optimizer", "optimizer")):
+        if old.value(f"{group}._target_") != new.value(f"{group}._target_"):
+            before, after = (each.value(f"{group}._target_") for each in (old, new))
+            return (
+                f"the {part} has changed: {spell(group, old.value(group))} was {before}, and is now {after}"
+            )
+    return None
+
+
+def _place_scheduler(earlier: Earlier, trainee: Trainee, total: int, same_curve: bool) -> list[str]:
+    scheduler, checkpoint = trainee.scheduler, earlier.checkpoint
+    if isinstance(scheduler, CurveScheduler) and checkpoint["scheduler"]:
+        with schedule_warnings() as caught:
+            scheduler.load_state_dict(checkpoint["scheduler"])
+        if any(isinstance(warning, DecayEnded) for warning in caught):
+            raise InputError(_ways_on(earlier, total))
+        return [str(warning) for warning in caught]
+    # Its step() takes no argument, so stepping it again brings any scheduler to the same place.
+    step_through(scheduler, trainee.optimizer, trainee.step)
+    before, after = float(checkpoint["optimizer"]["param_groups"][0]["lr"]), used_rates(trainee.optimizer)[0]
+    if same_curve and trainee.step < total and not np.isclose(before, after, rtol=1e-9, atol=0):
+        return [f"The schedule is not the one that was saved. {jump(trainee.step, before, after)}"]
+    return []
+
+
+def _ways_on(earlier: Earlier, total: int) -> str:
+    stable = earlier.path.with_name(STABLE)
+    from_stable = "a new run with schedule=wsd can be extended later, from its stable.pt"
+    if stable.is_file():
+        from_stable = f"{resume_override(stable)} goes on from where the decay began"
+    return (
+        f"The schedule had reached its end by step {earlier.checkpoint['step']}, so going on to step {total} "
+        f"would train at the final rate. The ways on: schedule.on_resize=recompute jumps to the curve of "
+        f"the new length, and {from_stable}."
+    )
