@@ -9,10 +9,11 @@ from lrexp.curves import shapes, values
 from lrexp.curves.curve import Curve, Floor, WarmupOption
 from lrexp.curves.durations import Clock
 from lrexp.curves.native import CycleOption, RangeOption, momentum_range, stair_length
-from lrexp.curves.shapes import between, progress
+from lrexp.curves.shapes import between
 from lrexp.errors import IgnoredSetting, ScheduleWarning
 
 SHORTEST_WARMUP = 2
+WARMUP_TYPES = ("log", "linear")
 BETA2 = 0.99
 
 
@@ -26,14 +27,14 @@ def warmup_height(warmup: int, kind: str, step: int) -> float:
     return _ramp(warmup, kind, k) if k < warmup else 1.0
 
 
-def warmup_decay_height(total: int, warmup: int, kind: str, step: int) -> float:
+def warmup_decay_height(total: float, warmup: int, kind: str, step: int) -> float:
     """`WarmupDecayLR`, likewise. It ends where it began."""
     k = step - 1
     return warmup_height(warmup, kind, step) if k < warmup else max(0.0, (total - k) / max(1, total - warmup))
 
 
 def warmup_cosine(
-    total: int, warmup: int, kind: str, start: float, floor: Floor, step: int, peak: float
+    total: float, warmup: int, kind: str, start: float, floor: Floor, step: int, peak: float
 ) -> float:
     """`WarmupCosineLR`. Its first update uses 0, whatever the start."""
     k = step - 1
@@ -41,7 +42,8 @@ def warmup_cosine(
         return 0.0
     if k < warmup:
         return between(start * peak, peak, _ramp(warmup, kind, k))
-    return between(floor.under(peak), peak, shapes.cosine(progress(k - warmup + 1, total - warmup)))
+    x = min(1.0, (k - warmup + 1) / max(1, total - warmup))
+    return between(floor.under(peak), peak, shapes.cosine(x))
 
 
 def range_test_factor(size: int, growth: float, staircase: bool, step: int) -> float:
@@ -49,14 +51,42 @@ def range_test_factor(size: int, growth: float, staircase: bool, step: int) -> f
     return 1 + growth * (step // size if staircase else step / size)
 
 
-def cycle_height(up: int, down: int, step: int) -> float:
-    """`OneCycle` without stairs, as a share of the way from its lowest rate to its highest."""
-    return step / up if step < up else 1 - progress(step - up, down)
+@dataclass(frozen=True)
+class Cycle:
+    """`OneCycle`: a leg up and a leg down, each smooth or in stairs, and then a decay without end."""
 
+    # DeepSpeed does not round the legs, and callers pass such lengths as `0.3 * total`.
+    up: float
+    down: float
+    up_stairs: int = 0
+    down_stairs: int = 0
+    # The steps in one unit of the decay. With 0 nothing decays.
+    decay_size: float = 0
 
-def cycle_momentum(low: float, high: float, up: int, down: int, step: int) -> float:
-    """`OneCycle`'s beta1. The first update gets the low end, and the second starts from the high one."""
-    return low if step == 0 else between(low, high, 1 - cycle_height(up, down, step))
+    def height(self, step: int) -> float:
+        """The share of the way from the lowest rate to the highest."""
+        length = self.up + self.down
+        if step == length or step - 1 >= length:
+            return 0.0
+        position = step % length
+        if position <= self.up and self.up:
+            done, leg, stairs = position, self.up, self.up_stairs
+        else:
+            done, leg, stairs = length - position, self.down, self.down_stairs
+        return math.floor(done * stairs / leg) / stairs if stairs else done / leg
+
+    def _growth(self, rate: float, step: int) -> float:
+        past = step - self.up - self.down
+        return 1 + rate * past / self.decay_size if self.decay_size and past >= 1 else 1.0
+
+    def rate(self, low: float, high: float, decay_rate: float, step: int) -> float:
+        return between(low, high, self.height(step)) / self._growth(decay_rate, step)
+
+    def momentum(self, low: float, high: float, decay_rate: float, step: int) -> float:
+        """beta1. The first update gets the low end, and the second starts from the high one."""
+        if step == 0:
+            return low
+        return between(low, high, 1 - self.height(step)) * self._growth(decay_rate, step)
 
 
 def _from_start(start: float, height: Callable[[int], float], step: int, peak: float) -> float:
@@ -80,7 +110,7 @@ class DeepSpeedWarmupOption(WarmupOption):
         if warmup < SHORTEST_WARMUP:
             reason = f"DeepSpeed warms up for at least {SHORTEST_WARMUP} steps"
             warnings.append(IgnoredSetting("warmup", self.warmup, reason))
-        kind = values.choice("warmup_type", self.warmup_type, ("log", "linear"))
+        kind = values.choice("warmup_type", self.warmup_type, WARMUP_TYPES)
         return max(warmup, SHORTEST_WARMUP), kind, start, warnings
 
 
@@ -114,14 +144,12 @@ class DeepSpeedDecay(DeepSpeedWarmupOption):
 class DeepSpeedOneCycle(CycleOption):
     def curve(self, clock: Clock, peaks: Sequence[float]) -> Curve:
         up, start = self.ramp(clock)
-        down = clock.total_steps - up
+        cycle = Cycle(up, clock.total_steps - up)
         warnings = self.ignored_floor(peaks, "DeepSpeed's OneCycle ends at start_factor times the peak")
-        rate = partial(_from_start, start, partial(cycle_height, up, down))
+        rate = partial(_from_start, start, cycle.height)
         if self.momentum is None:
             return Curve(rate, up, warnings=warnings)
-        return Curve(
-            rate, up, partial(cycle_momentum, *momentum_range(self.momentum), up, down), BETA2, warnings
-        )
+        return Curve(rate, up, partial(cycle.momentum, *momentum_range(self.momentum), 0.0), BETA2, warnings)
 
 
 @dataclass

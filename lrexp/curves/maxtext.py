@@ -12,6 +12,8 @@ from lrexp.curves.native import LateDecayOption
 from lrexp.curves.shapes import SHAPES, Shape, between, progress
 from lrexp.errors import IgnoredSetting, ScheduleWarning, SettingError
 
+REVISIONS = ("fixed", "original", "duplicate_peak")
+
 
 def schedule(
     revision: str,
@@ -30,7 +32,7 @@ def schedule(
     if step < warmup:
         return peak * progress(step, warmup - 1 if revision == "duplicate_peak" else warmup)
     decayed = step - (length - decay)
-    if decayed < 0:
+    if decayed < 0 or not decay:
         return peak
     span = decay if revision == "original" else decay - 1
     return between(floor.under(peak), peak, shape(progress(decayed, span) if span > 0 else 1.0))

@@ -25,13 +25,22 @@ def warmup_constant(warmup: int, start: float, epoch: int, peak: float) -> float
     return ramp(warmup, start, min(epoch, warmup - 1), peak) if warmup else peak
 
 
-def legacy_policy(epochs: int, warmup: int, start: float, epoch: int, peak: float) -> float:
-    """The legacy scheduler under its trainer's final step-down, which wins over the warm-up too."""
-    if epoch >= epochs - FINAL_EPOCHS // 2:
-        return peak / 100
-    if epoch >= epochs - FINAL_EPOCHS:
-        return peak / 10
-    return warmup_constant(warmup, start, epoch, peak)
+def final_step_down(epochs: int, final: int, epoch: int, peak: float) -> float | None:
+    """What the legacy trainer sets over the last `final` epochs. Before them it sets nothing."""
+    if epoch < epochs - final:
+        return None
+    return peak * (0.01 if epoch >= epochs - final // 2 else 0.1)
+
+
+def legacy_policy(
+    epochs: int, warmup: int, start: float, step: int, peak: float, per_epoch: int = 1
+) -> float:
+    """The legacy scheduler under its trainer's final step-down, which wins over the warm-up too.
+
+    `step` and `warmup` count the scheduler's steps, of which an epoch has `per_epoch`.
+    """
+    lowered = final_step_down(epochs, FINAL_EPOCHS, step // per_epoch, peak)
+    return warmup_constant(warmup, start, step, peak) if lowered is None else lowered
 
 
 def warmup_cosine(warmup: int, start: float, decay: int, floor: Floor, epoch: int, peak: float) -> float:
