@@ -1,0 +1,196 @@
+"""Diffusion-Planner's schedulers. They count their own steps: epochs, or batches where stepped that often."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from lrexp.compat._groups import set_rate
+from lrexp.curves import planner, values
+from lrexp.curves.curve import Floor
+from lrexp.errors import InputError, ScheduleWarning, SettingError
+
+ETA_MIN = 1e-6
+# A group's note of the rate that the trainer's step-down gave it. It is saved with the optimizer.
+STEPPED_DOWN = "stepped_down_lr"
+
+Group = dict[str, Any]
+
+
+def step_down(group: Group, rate: float) -> None:
+    """Give a group a rate that `WarmupConstantLR` leaves alone, even in its warm-up."""
+    set_rate(group, rate)
+    group[STEPPED_DOWN] = float(group["lr"])
+
+
+def warm_up_within(epoch: object, warm_up_epoch: object, names: tuple[str, str]) -> tuple[int, int]:
+    """A length and a warm-up that fits into it, under the names that the caller knows them by."""
+    length, warmup = values.whole(names[0], epoch), values.whole(names[1], warm_up_epoch, least=0)
+    if warmup > length:
+        raise SettingError({names[1]: warmup}, f"is longer than the run ({names[0]}={length}). Shorten it.")
+    return length, warmup
+
+
+class Scheduler(LRScheduler):
+    """Computes each rate from the position, `last_epoch`, and not from the rate before."""
+
+    def __init__(self, optimizer: Optimizer, epoch: int, warm_up_epoch: int, start_factor: float) -> None:
+        self._length, self._warmup = warm_up_within(epoch, warm_up_epoch, ("epoch", "warm_up_epoch"))
+        self._start = values.fraction("start_factor", start_factor)
+        super().__init__(optimizer)
+
+    def _rate(self, peak: float) -> float:
+        raise NotImplementedError
+
+    def _keeps(self, group: Group) -> bool:
+        """Whether a jump to this position leaves the group's rate as it is."""
+        return False
+
+    def _groups(self) -> list[tuple[Group, float]]:
+        """Each group with its peak. One that was added since the last step brings its own."""
+        groups = self.optimizer.param_groups
+        for group in groups[len(self.base_lrs) :]:
+            self.base_lrs.append(group.setdefault("initial_lr", float(group["lr"])))
+        return [(group, float(peak)) for group, peak in zip(groups, self.base_lrs, strict=True)]
+
+    def get_lr(self) -> list[Any]:
+        return [self._rate(peak) for _, peak in self._groups()]
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position. The peak and the lengths come from the build."""
+        return {"last_epoch": self.last_epoch}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go to the position in our own state or a torch `SequentialLR`'s, and set the rates for it."""
+        if not isinstance(state_dict, Mapping) or "last_epoch" not in state_dict:
+            raise InputError(
+                "This is not a Diffusion-Planner scheduler's state: it has no last_epoch. "
+                "Load it with the code that saved it."
+            )
+        self.last_epoch = values.whole("last_epoch", state_dict["last_epoch"], least=-1)
+        if self.last_epoch < 0:  # a part of a SequentialLR whose turn has not come
+            return
+        for group, peak in self._groups():
+            if not self._keeps(group):
+                set_rate(group, self._rate(peak))
+        self._last_lr = [float(group["lr"]) for group in self.optimizer.param_groups]
+
+
+class WarmupConstantLR(Scheduler):
+    """The legacy curve: a linear warm-up that reaches the peak at `warm_up_epoch - 1`, then no change."""
+
+    def __init__(
+        self, optimizer: Optimizer, epoch: int, warm_up_epoch: int, start_factor: float = 0.1
+    ) -> None:
+        for group in getattr(optimizer, "param_groups", ()):
+            group.pop(STEPPED_DOWN, None)
+        super().__init__(optimizer, epoch, warm_up_epoch, start_factor)
+        if self._warmup == 1 and self._start < 1:
+            warnings.warn(
+                f"With warm_up_epoch=1, Diffusion-Planner's constant schedule stays at {self._start:g} times "
+                "the peak and never reaches it. Give 0, or 2 or more.",
+                ScheduleWarning,
+                stacklevel=2,
+            )
+
+    def _rate(self, peak: float) -> float:
+        return planner.warmup_constant(self._warmup, self._start, self.last_epoch, peak)
+
+    def _keeps(self, group: Group) -> bool:
+        return group.get(STEPPED_DOWN) == float(group["lr"])
+
+    def get_lr(self) -> list[Any]:
+        # Trainers rely on it that a rate which they set after the warm-up stays.
+        warm = self.last_epoch >= max(self._warmup, 1)
+        return [
+            float(group["lr"]) if warm or self._keeps(group) else self._rate(peak)
+            for group, peak in self._groups()
+        ]
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if isinstance(state_dict, Mapping) and "_last_lr" in state_dict:
+            self._note_old_step_down(state_dict)
+        super().load_state_dict(state_dict)
+
+    def _note_old_step_down(self, old: Mapping[str, Any]) -> None:
+        """An old checkpoint has no note. There, a rate off the peak after the warm-up is the trainer's."""
+        if old.get("last_epoch", 0) < self._warmup:
+            return
+        for group, saved in zip(self.optimizer.param_groups, map(float, old["_last_lr"]), strict=False):
+            if saved == float(group["lr"]) and not math.isclose(saved, group.get("initial_lr", saved)):
+                step_down(group, saved)
+
+
+CosineAnnealingWarmUpRestarts = WarmupConstantLR
+
+
+class LegacyPolicy(WarmupConstantLR):
+    """The legacy curve with its trainer's step-down built in, for a scheduler stepped `per_epoch` times."""
+
+    def __init__(
+        self, optimizer: Optimizer, epoch: int, warm_up_epoch: int, start_factor: float, per_epoch: int
+    ) -> None:
+        self._per_epoch = per_epoch
+        super().__init__(optimizer, epoch, warm_up_epoch, start_factor)
+
+    def _rate(self, peak: float) -> float:
+        epochs = self._length // self._per_epoch
+        return planner.legacy_policy(
+            epochs, self._warmup, self._start, self.last_epoch, peak, self._per_epoch
+        )
+
+    # The step-down is part of this curve, so there is no rate of the trainer's to preserve.
+    _keeps = Scheduler._keeps
+    get_lr = Scheduler.get_lr
+
+
+class WarmupCosineAnnealingLR(Scheduler):
+    """The same warm-up, then half a cosine down to `eta_min` over `cosine_t_max`, by default the rest."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        epoch: int,
+        warm_up_epoch: int,
+        start_factor: float = 0.1,
+        eta_min: float = ETA_MIN,
+        cosine_t_max: int | None = None,
+    ) -> None:
+        length, warmup = warm_up_within(epoch, warm_up_epoch, ("epoch", "warm_up_epoch"))
+        self._decay = (
+            max(length - warmup, 1) if cosine_t_max is None else values.whole("cosine_t_max", cosine_t_max)
+        )
+        self._floor = Floor(absolute=values.non_negative("eta_min", eta_min))
+        self._warned = False
+        super().__init__(optimizer, epoch, warm_up_epoch, start_factor)
+        if warmup + self._decay < length - 1:
+            self._warn_of_rebound(f"The run has {length}. Leave cosine_t_max unset to end it with the run.")
+        if any(0 < peak < self._floor.absolute for _, peak in self._groups()):
+            warnings.warn(
+                f"eta_min={eta_min} is above a parameter group's peak, so that group's rate rises. Lower it.",
+                ScheduleWarning,
+                stacklevel=2,
+            )
+
+    def _rate(self, peak: float) -> float:
+        # The step after a run's last epoch goes to `_length`, and no update uses that rate.
+        if self.last_epoch > max(self._warmup + self._decay, self._length) and not self._warned:
+            self._warn_of_rebound(
+                f"It has now taken {self.last_epoch}. If it is stepped after each batch, "
+                "give its lengths in batches, or set lr_scheduler_interval=batch."
+            )
+        return planner.warmup_cosine(
+            self._warmup, self._start, self._decay, self._floor, self.last_epoch, peak
+        )
+
+    def _warn_of_rebound(self, advice: str) -> None:
+        self._warned = True
+        warnings.warn(
+            f"Diffusion-Planner's cosine reaches its floor after {self._warmup + self._decay} scheduler "
+            f"steps, and then climbs again. {advice}",
+            ScheduleWarning,
+            stacklevel=3,
+        )
