@@ -1,19 +1,51 @@
 """Learning-rate schedules for PyTorch that can be declared, swept and compared."""
 
+import os
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-__all__ = ["WSD", "Constant", "Cosine", "Linear", "OneCycle", "RangeTest"]
+__all__ = [
+    "WSD",
+    "Constant",
+    "Cosine",
+    "Linear",
+    "OneCycle",
+    "RangeTest",
+    "Trace",
+    "compare",
+    "read",
+    "record",
+    "register",
+]
 
 if TYPE_CHECKING:
+    from lrexp.app.register import register
     from lrexp.schedulers import WSD, Constant, Cosine, Linear, OneCycle, RangeTest
+    from lrexp.traces.compare import compare
+    from lrexp.traces.trace import Trace
+    from lrexp.training.recording import record
 else:
+    _HOMES = {
+        **dict.fromkeys(("WSD", "Constant", "Cosine", "Linear", "OneCycle", "RangeTest"), "schedulers"),
+        "Trace": "traces.trace",
+        "compare": "traces.compare",
+        "record": "training.recording",
+        "register": "app.register",
+    }
 
     def __getattr__(name: str) -> object:
         # On first use, so that `import lrexp` does not load torch.
-        if name in __all__:
-            return getattr(import_module("lrexp.schedulers"), name)
+        if name in _HOMES:
+            return getattr(import_module(f"lrexp.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'lrexp' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
+
+
+def read(path: str | os.PathLike[str]) -> "Trace":
+    """The rates that a run used, from its folder or from a file."""
+    from lrexp.runs.folder import read_trace
+
+    return read_trace(Path(path))

@@ -1,9 +1,15 @@
 """The rates that a run's updates used."""
 
+import csv
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from lrexp.errors import InputError
+from lrexp.runs.files import replacing
 
 Floats = NDArray[np.float64]
 Steps = NDArray[np.int64]
@@ -33,6 +39,21 @@ class Trace:
     @property
     def whole(self) -> bool:
         return self.dense and len(self.steps) == self.length
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a CSV file with the columns `step`, `lr`, `lr_1`, ..., which `lrexp.read` reads back."""
+        from lrexp.traces.table import rate_column  # which imports this module
+
+        # A reader judges precision by the digits, so exact rates get all 17 and rounded ones no more.
+        spell = "{:.16e}".format if self.rounding is None else repr
+        try:
+            with replacing(Path(path)) as file:
+                writer = csv.writer(file, lineterminator="\n")
+                writer.writerow(["step", *map(rate_column, range(len(self.rates)))])
+                columns = (map(spell, map(float, group)) for group in self.rates)
+                writer.writerows(zip(map(int, self.steps), *columns, strict=True))
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def shared_rows(first: Steps, second: Steps) -> tuple[Steps, Steps]:

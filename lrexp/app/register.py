@@ -1,0 +1,18 @@
+"""Offers the schedules to another Hydra project."""
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
+
+from lrexp.app.schemas import SCHEDULES, store_schemas
+from lrexp.errors import SettingError
+
+
+def register(group: str = "schedule") -> None:
+    """Make every schedule an option of this config group. Call it before Hydra composes the config."""
+    if not isinstance(group, str) or not all(group.split("/")):
+        raise SettingError({"group": group}, "is not a config group. Give a name such as model/scheduler.")
+    store_schemas()
+    store = ConfigStore.instance()
+    for name in (*SCHEDULES, "custom"):
+        schema = OmegaConf.get_type(store.load(f"lrexp/schedule/{name}.yaml").node)
+        store.store(group=group, name=name, node=schema, provider="lrexp")
