@@ -236,6 +236,13 @@ class WarmupCosineLR(Scheduler):
         self._start = values.fraction("warmup_min_ratio", warmup_min_ratio)
         self._floor = Floor(ratio=values.fraction("cos_min_ratio", cos_min_ratio))
         self._total = _total(total_num_steps, self._warmup)
+        if not any(self._peaks):
+            warnings.warn(
+                "WarmupCosineLR scales the optimizer's lr, which is 0, so every rate will be 0. "
+                "Set lr, and build it before any other scheduler changes that.",
+                ScheduleWarning,
+                stacklevel=2,
+            )
         self._go_to(last_batch_iteration)
 
     def _rates(self, step: int) -> list[float]:

@@ -1,0 +1,2 @@
+_target_: src.data.PointsDataModule
+batch_size: 16

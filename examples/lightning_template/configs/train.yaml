@@ -1,0 +1,7 @@
+defaults:
+  - _self_
+  - data: points
+  - model: regression
+  - trainer: default
+
+seed: 0

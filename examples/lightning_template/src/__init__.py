@@ -1,0 +1,1 @@
+"""A Lightning project, laid out like lightning-hydra-template."""
