@@ -5,6 +5,7 @@ python train.py outputs/trainer/checkpoint-10    # resume
 """
 
 import sys
+from typing import Any
 
 import torch
 from torch.optim import Optimizer
@@ -15,12 +16,15 @@ import lrexp
 
 
 class ScheduledTrainer(Trainer):
+    lr_scheduler: Any
+
     # The Trainer passes the number of updates, which allows for accumulation and for the devices.
     def create_scheduler(self, num_training_steps: int, optimizer: Optimizer | None = None) -> LRScheduler:
         optimizer = optimizer or self.optimizer
         assert optimizer is not None
-        self.lr_scheduler = lrexp.WSD(optimizer, num_training_steps, warmup="10%", decay="25%")
-        return self.lr_scheduler
+        scheduler = lrexp.WSD(optimizer, num_training_steps, warmup="10%", decay="25%")
+        self.lr_scheduler = scheduler
+        return scheduler
 
 
 def main(checkpoint: str | None = None) -> None:

@@ -110,6 +110,14 @@ print("cosine.yaml" in ConfigStore.instance().list("schedule"), "torch" in sys.m
     assert out.split() == ["True", "True", "False"], err
 
 
+def test_a_module_that_registers_can_be_used_in_a_sweep_of_ours(spawn, own):
+    code = "import lrexp\nfrom torch.optim import SGD\nlrexp.register()"
+    flag = own(code, optimizer_mine="_target_: mine.SGD")
+    sweep = spawn(flag, "-m", "optimizer=mine", "schedule=cosine,linear", "steps=20", "baselines=[]")
+    assert [row["status"] for row in sweep.rows("summary.csv")] == ["done", "done"]
+    assert "deprecated" not in sweep.err
+
+
 @pytest.mark.parametrize("group", ["", "/schedule", "model/", None])
 def test_refuses_what_is_no_group(group):
     with pytest.raises(ValueError, match="is not a config group"):
