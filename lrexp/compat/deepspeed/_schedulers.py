@@ -10,11 +10,11 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lrexp.compat._groups import set_rate
 from lrexp.curves import deepspeed, values
 from lrexp.curves.curve import Floor
 from lrexp.curves.shapes import between
 from lrexp.errors import IgnoredSetting, InputError, ScheduleWarning, SettingError
+from lrexp.stepping.groups import assign, assign_betas
 
 # One value for all parameter groups, or one for each
 PerGroup = float | Sequence[float]
@@ -68,7 +68,7 @@ class Scheduler(ABC):
         self.last_batch_iteration = values.whole("last_batch_iteration", count, least=-1)
         # As in DeepSpeed, a group that was added later keeps its own rate.
         for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=False):
-            set_rate(group, rate)
+            assign(group, "lr", rate)
 
     def _per_group(
         self, key: str, value: object, check: Callable[[str, object], float] = values.non_negative
@@ -164,7 +164,7 @@ class OneCycle(Scheduler):
         super()._go_to(done)
         for group, (low, high) in zip(self.optimizer.param_groups, self._momenta, strict=False):
             beta1 = self._cycle.momentum(low, high, self._momentum_decay, self.last_batch_iteration + 1)
-            group["betas"] = (beta1, deepspeed.BETA2, *group["betas"][2:])
+            assign_betas(group, beta1, deepspeed.BETA2)
 
 
 class WarmupLR(Scheduler):

@@ -8,21 +8,19 @@ from typing import Any
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from lrexp.compat._groups import set_rate
 from lrexp.curves import planner, values
 from lrexp.curves.curve import Floor
 from lrexp.errors import InputError, ScheduleWarning, SettingError
+from lrexp.stepping.groups import Group, assign
 
 ETA_MIN = 1e-6
 # A group's note of the rate that the trainer's step-down gave it. It is saved with the optimizer.
 STEPPED_DOWN = "stepped_down_lr"
 
-Group = dict[str, Any]
-
 
 def step_down(group: Group, rate: float) -> None:
     """Give a group a rate that `WarmupConstantLR` leaves alone, even in its warm-up."""
-    set_rate(group, rate)
+    assign(group, "lr", rate)
     group[STEPPED_DOWN] = float(group["lr"])
 
 
@@ -75,7 +73,7 @@ class Scheduler(LRScheduler):
             return
         for group, peak in self._groups():
             if not self._keeps(group):
-                set_rate(group, self._rate(peak))
+                assign(group, "lr", self._rate(peak))
         self._last_lr = [float(group["lr"]) for group in self.optimizer.param_groups]
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from torch.optim import Optimizer
 
-from lrexp.compat._groups import set_rate
 from lrexp.compat.diffusion_planner._schedulers import (
     ETA_MIN,
     Scheduler,
@@ -15,6 +14,7 @@ from lrexp.compat.diffusion_planner._schedulers import (
 )
 from lrexp.curves import planner, values
 from lrexp.errors import IgnoredSetting, SettingError
+from lrexp.stepping.groups import assign
 
 SCHEDULE_TYPES = ("cosine", "constant")
 INTERVALS = ("epoch", "batch")
@@ -124,5 +124,5 @@ def set_peaks(optimizer: Optimizer, learning_rate: object) -> None:
     """Replace the peak too that a loaded optimizer state brings in `initial_lr`."""
     peak = values.non_negative("learning_rate", learning_rate)
     for group in optimizer.param_groups:
-        set_rate(group, peak)
+        assign(group, "lr", peak)
         group["initial_lr"] = peak
