@@ -1,6 +1,6 @@
 """A DeepSpeed engine whose schedule comes from the tuning flags.
 
-torchrun --standalone train.py --lr_schedule WarmupCosineLR --warmup_num_steps 5 --cos_min_ratio 0.05
+torchrun train.py --lr_schedule WarmupCosineLR --warmup_num_steps 5 --cos_min_ratio 0.05
 """
 
 import argparse
