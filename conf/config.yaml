@@ -9,6 +9,8 @@ defaults:
   - override hydra/help: lrexp
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
+  - override hydra/launcher: lrexp_stack
+  - override hydra/sweeper: lrexp_stack
 
 lr: 3e-3
 epochs: 30

@@ -12,6 +12,7 @@ __all__ = [
     "Linear",
     "OneCycle",
     "RangeTest",
+    "Task",
     "Trace",
     "compare",
     "read",
@@ -25,9 +26,11 @@ if TYPE_CHECKING:
     from lrexp.traces.compare import compare
     from lrexp.traces.trace import Trace
     from lrexp.training.recording import record
+    from lrexp.training.task import Task
 else:
     _HOMES = {
         **dict.fromkeys(("WSD", "Constant", "Cosine", "Linear", "OneCycle", "RangeTest"), "schedulers"),
+        "Task": "training.task",
         "Trace": "traces.trace",
         "compare": "traces.compare",
         "record": "training.recording",

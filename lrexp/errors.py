@@ -19,6 +19,10 @@ class SettingError(InputError):
     def __str__(self) -> str:
         return f"{' and '.join(spell(key, value) for key, value in self.settings.items())} {self.problem}"
 
+    def __repr__(self) -> str:
+        # Hydra shows this one when it wraps the error.
+        return f"{type(self).__name__}({str(self)!r})"
+
     def under(self, group: str) -> "SettingError":
         """The same error, with the keys as they are typed for a config group."""
         return SettingError({f"{group}.{key}": value for key, value in self.settings.items()}, self.problem)

@@ -8,7 +8,7 @@ from tqdm import tqdm
 from lrexp.app.execution import Execution
 from lrexp.errors import WriteError
 from lrexp.runs.records import Result
-from lrexp.training.loop import train
+from lrexp.training.loop import suitable_threads, train
 from lrexp.training.trainee import READ_EVERY
 
 
@@ -37,7 +37,7 @@ def _train(execution: Execution, stopping: Callable[[], bool], show_bar: bool) -
     bar = tqdm(
         total=pauses.end, initial=trainee.step, unit="step", leave=False, disable=None if show_bar else True
     )
-    with bar:
+    with bar, suitable_threads(trainee):
         while not execution.over and not stopping():
             train(trainee, min(READ_EVERY, pauses.next_after(trainee.step) - trainee.step), stopping)
             if execution.due():

@@ -1,6 +1,5 @@
 """`schedule=custom`: somebody else's scheduler, from a nested `_target_`."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from lrexp.curves import values
 from lrexp.curves.durations import Clock
 from lrexp.errors import InputError, SettingError
 from lrexp.stepping.state import FORMAT
+from lrexp.training.tracing import has_plain_step
 
 EXAMPLE = "'+schedule.scheduler={_target_:torch.optim.lr_scheduler.StepLR,step_size:100}'"
 
@@ -82,10 +82,8 @@ def _build_nested(key: str, node: Any, optimizer: Optimizer) -> Any:
 
 
 def require_plain_step(scheduler: Any) -> None:
-    try:
-        inspect.signature(scheduler.step).bind()
-    except (AttributeError, TypeError) as error:
+    if not has_plain_step(scheduler):
         raise InputError(
             f"{type(scheduler).__name__} cannot be the schedule: it has no step() that works without "
             "arguments. Name a scheduler whose rates depend on the step alone."
-        ) from error
+        )

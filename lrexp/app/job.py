@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -95,16 +96,21 @@ class Job:
                 self.folder.write_result(Result("failed", error=message))
         return status
 
-    def close(self) -> float:
-        """Returns what a sweeper should minimise."""
-        result = self.folder.result()
-        if self.origin.job is not None:
-            terminal.note_job(self.origin, result)
+    def cost(self) -> float:
+        """What a sweeper should minimise."""
         try:
             metric = Metric.of(self.cfg.metric, self.cfg.metric_mode)
         except Exception:  # which the job has reported
             metric = Metric("val_loss", maximise=False)
-        return metric.cost(metric.value(result))
+        return metric.cost(metric.value(self.folder.result()))
+
+
+def job_numbers(jobs: Sequence[Job]) -> str:
+    """As in "jobs 0-5, 9"."""
+    numbers = sorted(job.origin.job or 0 for job in jobs)
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    spans = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"job{'s' if len(numbers) > 1 else ''} {spans}"
 
 
 @dataclass(frozen=True)
@@ -146,7 +152,9 @@ class Runner:
             status = job.fail(error)
             if number is None:
                 raise SystemExit(status) from error
-        return job.close()
+        if number is not None:
+            terminal.note_job(job.origin, job.folder.result())
+        return job.cost()
 
 
 def _run(job: Job, slot: int | None) -> None:

@@ -2,9 +2,8 @@
 
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from omegaconf import OmegaConf
 
-from lrexp.app.schemas import SCHEDULES, options_of, store_schemas
+from lrexp.app.schemas import options_of, schedule_schemas
 from lrexp.errors import SettingError
 
 
@@ -12,11 +11,10 @@ def register(group: str = "schedule") -> None:
     """Make every schedule an option of this config group. Call it before Hydra composes the config."""
     if not isinstance(group, str) or not all(group.split("/")):
         raise SettingError({"group": group}, "is not a config group. Give a name such as model/scheduler.")
-    store_schemas()
     store = ConfigStore.instance()
     # Hydra takes a stored config for the schema of a file of its name. So an app that is already running,
     # such as lrexp.run when it imports a user's module, keeps the options that it has.
     taken = options_of(group) if GlobalHydra.instance().is_initialized() else []
-    for name in {*SCHEDULES, "custom"}.difference(taken):
-        schema = OmegaConf.get_type(store.load(f"lrexp/schedule/{name}.yaml").node)
-        store.store(group=group, name=name, node=schema, provider="lrexp")
+    for name, schema in schedule_schemas().items():
+        if name not in taken:
+            store.store(group=group, name=name, node=schema, provider="lrexp")

@@ -56,7 +56,7 @@ def take_up(earlier: Earlier, trainee: Trainee, origin: Origin, clock: Clock) ->
             "would change nothing. Give more steps as well, or start a new run."
         )
     checkpoints.restore_history(checkpoint, trainee)
-    if step < total:
+    if step < total and step not in (resume["step"] for resume in trainee.history.resumes):
         trainee.history.resumes.append(
             {"step": step, "steps_per_epoch": checkpoint["run"]["steps_per_epoch"]}
         )

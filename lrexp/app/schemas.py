@@ -1,6 +1,7 @@
 """The structured configs, and the table of schedule options. No torch, so that `--help` is quick."""
 
 from dataclasses import dataclass, field, make_dataclass
+from functools import cache
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
@@ -152,6 +153,18 @@ class RunConfig:
     metric_mode: str = MISSING
 
 
+@cache
+def schedule_schemas() -> dict[str, type]:
+    """Made once, because Hydra takes two classes for two schemas."""
+    schemas: dict[str, type] = {"custom": CustomConfig}
+    for name, option in SCHEDULES.items():
+        keys = [("_target_", str, field(default=option.target)), ("check_pace", bool, field(default=True))]
+        schemas[name] = make_dataclass(
+            f"{option.keys.__name__}Config", keys, bases=(option.keys, ScheduleConfig)
+        )
+    return schemas
+
+
 def store_schemas() -> None:
     """Under names of our own, which the YAML options bind to."""
     store = ConfigStore.instance().store
@@ -160,11 +173,5 @@ def store_schemas() -> None:
     store(group="lrexp/task", name="text", node=TextConfig)
     store(group="lrexp/optimizer", name="adamw", node=AdamWConfig)
     store(group="lrexp/optimizer", name="sgd", node=SGDConfig)
-    store(group="lrexp/schedule", name="custom", node=CustomConfig)
-    for name, option in SCHEDULES.items():
-        target = ("_target_", str, field(default=option.target))
-        pace = ("check_pace", bool, field(default=True))
-        schema = make_dataclass(
-            f"{option.keys.__name__}Config", [target, pace], bases=(option.keys, ScheduleConfig)
-        )
+    for name, schema in schedule_schemas().items():
         store(group="lrexp/schedule", name=name, node=schema)

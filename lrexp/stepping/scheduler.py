@@ -88,6 +88,11 @@ class CurveScheduler(LRScheduler):
             [np.fromiter(map(self._curve.rate, ahead, repeat(peak)), float) for peak in self._peaks]
         )
 
+    def _momenta_ahead(self, steps: int) -> Floats | None:
+        if self._momentum_key is None or self._curve.momentum is None:
+            return None
+        return np.fromiter(map(self._curve.momentum, range(self.last_epoch, self.last_epoch + steps)), float)
+
     def step(self, epoch: int | None = None) -> None:
         """Move on by one update, or to the step given. Call it once after each `optimizer.step()`."""
         self._step_count += 1

@@ -1,7 +1,7 @@
 """The training loop."""
 
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 
 import torch
@@ -14,6 +14,23 @@ from lrexp.training.trainee import PRECISIONS, Trainee
 
 # Each skipped update halves the scale. Gradients that overflow even this small are not finite at any scale.
 LEAST_SCALE = 2.0**-24
+# Multiplications in a forward pass
+TINY = 2**21
+
+
+@contextmanager
+def suitable_threads(trainee: Trainee) -> Iterator[None]:
+    """A second thread only slows a tiny model down, and many times over on a machine that is busy."""
+    threads, subject = torch.get_num_threads(), trainee.subject
+    layers = [module for module in subject.task.model.modules() if list(module.parameters(recurse=False))]
+    flat = subject.train.resident is not None and subject.train.resident[0].ndim == 2
+    products = trainee.recipe.batch_size * sum(weight.numel() for weight in subject.task.model.parameters())
+    if flat and products < TINY and all(isinstance(layer, torch.nn.Linear) for layer in layers):
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def train(trainee: Trainee, updates: int, stopping: Callable[[], bool]) -> None:

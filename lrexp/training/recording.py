@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import inspect
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
@@ -15,7 +14,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from lrexp.curves import values
 from lrexp.errors import InputError
 from lrexp.traces.trace import Trace
-from lrexp.training.loop import used_rates
+from lrexp.training.tracing import has_plain_step, used_rates
 
 
 def record(scheduler: Any, steps: int) -> Trace:
@@ -63,13 +62,11 @@ class _StandIn(Optimizer):
 
 
 def _require_plain_step(scheduler: Any) -> None:
-    try:
-        inspect.signature(scheduler.step).bind()
-    except (AttributeError, TypeError) as error:
+    if not has_plain_step(scheduler):
         raise InputError(
             f"{type(scheduler).__name__} cannot be recorded: it has no step() that works without arguments. "
             "Pass a scheduler whose rates depend on the step alone, or a function of the step."
-        ) from error
+        )
     if isinstance(scheduler, Optimizer):
         raise InputError(f"{type(scheduler).__name__} is an optimizer. Pass its scheduler.")
     # A function is not copied, so one that replaced the method would step the original.

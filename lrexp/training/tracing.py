@@ -1,6 +1,8 @@
 """The rates that a scheduler gives, without training."""
 
+import inspect
 from array import array
+from typing import Any
 
 import numpy as np
 from torch.optim import Optimizer
@@ -12,6 +14,15 @@ from lrexp.traces.trace import Trace
 
 def used_rates(optimizer: Optimizer) -> list[float]:
     return [float(group["lr"]) for group in optimizer.param_groups]
+
+
+def has_plain_step(scheduler: Any) -> bool:
+    """Whether its `step()` works without arguments."""
+    try:
+        inspect.signature(scheduler.step).bind()
+    except (AttributeError, TypeError):
+        return False
+    return True
 
 
 def as_trace(rates: "array[float]", optimizer: Optimizer, length: int) -> Trace:

@@ -1,0 +1,38 @@
+"""The losses and gradients of any model that torch.func can carry."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from lrexp.training.stacked.weights import Weights
+from lrexp.training.task import Task, batch_loss
+
+
+class _WithLoss(nn.Module):
+    """A loss that looks at the model's weights, as a penalty does, sees each job's own in here."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.model, self.task = task.model, task
+
+    def forward(self, inputs: Any, targets: Any) -> Tensor:
+        return batch_loss(self.task, inputs, targets)
+
+
+class FunctionalPass:
+    def __init__(self, task: Task, weights: Weights) -> None:
+        self.whole = _WithLoss(task)
+        self.leaves = {name: view.detach().requires_grad_() for name, view in weights.trained.items()}
+        self.tensors = {f"model.{name}": each for name, each in (self.leaves | weights.others).items()}
+
+    def _loss(self, tensors: dict[str, Tensor], inputs: Any, targets: Any) -> Tensor:
+        loss: Tensor = functional_call(self.whole, tensors, (inputs, targets))
+        return loss
+
+    def __call__(self, inputs: Any, targets: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        losses = vmap(self._loss)(self.tensors, inputs, targets)
+        # The jobs share no weight, so the gradient of the sum holds that of each.
+        gradients = torch.autograd.grad(losses.sum(), list(self.leaves.values()))
+        return losses.detach(), dict(zip(self.leaves, gradients, strict=True))

@@ -1,0 +1,46 @@
+"""Moves each job's scheduler on, and notes what it sets."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from lrexp.stepping.groups import Group
+from lrexp.stepping.scheduler import CurveScheduler
+from lrexp.traces.trace import Floats
+from lrexp.training.stacked.survey import NotStackable, shared_settings
+from lrexp.training.trainee import Trainee
+
+
+def _settings(group: Group) -> tuple[float, float, float]:
+    momentum = group["betas"][0] if "betas" in group else group["momentum"]
+    return float(group["lr"]), float(momentum), float(group["weight_decay"])
+
+
+def step_ahead(trainee: Trainee, updates: int, known: dict[Hashable, Floats]) -> Floats:
+    """Rate, momentum and weight decay, by update and group. `known` spares other seeds the work."""
+    scheduler, optimizer = trainee.scheduler, trainee.optimizer
+    if not isinstance(scheduler, CurveScheduler):
+        return _step_through(trainee, updates)
+    now = [_settings(group) for group in optimizer.param_groups]
+    key = (repr(scheduler._build), scheduler._timetable, *now)
+    if key not in known:
+        known[key] = table = np.tile(now, (updates, 1, 1))
+        table[:, :, 0] = scheduler._rates_ahead(updates).T
+        if (momenta := scheduler._momenta_ahead(updates)) is not None:
+            table[:, :, 1] = momenta[:, None]
+    scheduler.seek(scheduler.last_epoch + updates)
+    return known[key]
+
+
+def _step_through(trainee: Trainee, updates: int) -> Floats:
+    optimizer, table = trainee.optimizer, []
+    shared = list(map(shared_settings, optimizer.param_groups))
+    for _ in range(updates):
+        table.append([_settings(group) for group in optimizer.param_groups])
+        optimizer.step()  # without gradients, for a scheduler that watches it
+        trainee.scheduler.step()
+        if list(map(shared_settings, optimizer.param_groups)) != shared:
+            raise NotStackable(
+                "a scheduler changes a setting that all the jobs of a stack share, such as beta2"
+            )
+    return np.array(table)

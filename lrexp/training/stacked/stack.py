@@ -1,0 +1,151 @@
+"""The stacked loop."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim import AdamW
+
+from lrexp.traces.trace import Floats
+from lrexp.training import randomness
+from lrexp.training.batches import Batch
+from lrexp.training.devices import upload
+from lrexp.training.stacked.feeds import Feeds
+from lrexp.training.stacked.functional import FunctionalPass
+from lrexp.training.stacked.graphs import Replayed
+from lrexp.training.stacked.linear import LinearPass, is_linear_classifier
+from lrexp.training.stacked.schedules import step_ahead
+from lrexp.training.stacked.survey import NotStackable, Survey, survey
+from lrexp.training.stacked.updates import AdamWUpdate, SGDUpdate
+from lrexp.training.stacked.weights import Weights
+from lrexp.training.trainee import Trainee
+
+# How far a stacked gradient may be from the job's own, as a share of its norm. Rounding is far below it.
+AGREEMENT = 0.02
+HOST = torch.device("cpu")
+
+
+class Stack:
+    """The jobs have one signature and one recipe, but for the seed. `take` each of them before training."""
+
+    def __init__(self, trainees: Sequence[Trainee], surveyed: Survey) -> None:
+        self.trainees, self.template = trainees, trainees[0]
+        self.recipe, self.device = self.template.recipe, self.template.subject.device
+        self.position = self.template.position
+        self.live = dict(enumerate(trainees))
+        self.weights = Weights(self.template, surveyed.gradients, len(trainees))
+        kind = AdamWUpdate if isinstance(self.template.optimizer, AdamW) else SGDUpdate
+        self.updates = [kind(group, self.template) for group in self.weights.groups]
+        self.feeds = Feeds(trainees)
+        self.jobs = torch.tensor(self.feeds.source_of_job, device=self.device)
+        task = self.template.subject.task
+        self.tuned = all(is_linear_classifier(source, self.weights) for source in self.feeds.sources)
+        self.one_pass: Callable[[Any, Any], tuple[Tensor, dict[str, Tensor]]] = (
+            LinearPass(task.model, self.weights, self.recipe.batch_size)
+            if self.tuned
+            else FunctionalPass(task, self.weights)
+        )
+        self._replayed = Replayed(self._from_rows, self.device) if self.device.type == "cuda" else None
+        self._random: dict[int, randomness.RandomState] = {}
+
+    def take(self, row: int) -> None:
+        """Copy a job in, from its model and its optimizer."""
+        trainee = self.trainees[row]
+        self.weights.take(row, trainee)
+        for update in self.updates:
+            update.take(row, trainee)
+        trainee.optimizer.state.clear()
+        self._random[row] = randomness.capture(self.device)
+
+    def give(self, row: int) -> None:
+        """Copy a job out, to evaluate or save it. Jobs with the same seed share the model that it goes to."""
+        trainee = self.trainees[row]
+        self.weights.give(row, trainee)
+        for update in self.updates:
+            update.give(row, trainee)
+        randomness.restore(self._random[row], self.device)
+
+    def freeze(self, row: int) -> None:
+        """Its row goes on at a rate of 0, and without the infinities that slow some kernels down."""
+        del self.live[row]
+        for update in self.updates:
+            for flat in (update.group.weights, *update.state.values()):
+                flat[row] = 0
+
+    def verify(self) -> None:
+        """Each seed's first batch must give what it gives alone. A model may hold more than its tensors."""
+        self.template.subject.task.model.train()
+        before = {name: tensor.clone() for name, tensor in self.weights.others.items()}
+        losses, gradients = self.one_pass(*next(self.feeds.stream(self.position, 1)))
+        for name, tensor in before.items():
+            self.weights.others[name].copy_(tensor)
+        for row in {source: row for row, source in enumerate(self.feeds.source_of_job)}.values():
+            self.weights.give(row, self.trainees[row])
+            alone = survey(self.trainees[row])
+            ours = torch.cat([losses[row, None], *(each[row].flatten() for each in gradients.values())])
+            theirs = torch.cat(
+                [ours.new_tensor([alone.loss]), *(alone.gradients[n].flatten() for n in gradients)]
+            )
+            for part in (slice(1), slice(1, None)):
+                if (ours - theirs)[part].norm() > AGREEMENT * theirs[part].norm() + 1e-6:
+                    raise NotStackable(
+                        "the model depends on the seed in more than its parameters and buffers"
+                    )
+
+    def train(self, updates: int) -> None:
+        """So many updates of every live job. The host waits for the device once, at the end."""
+        settings = self._settings(updates)
+        by_group = (u.factors(*settings[:, :, u.group.index].transpose(2, 1, 0)) for u in self.updates)
+        table = np.array(list(by_group), np.float32).transpose(2, 0, 1, 3)[..., None]
+        factors = upload(torch.from_numpy(np.ascontiguousarray(table)), self.device)
+        self.template.subject.task.model.train()
+        random = randomness.capture(HOST)
+        if self.feeds.resident is None:
+            batches = self.feeds.stream(self.position, updates)
+            losses = [self._update(islice(batches, self.recipe.accumulate), each) for each in factors]
+        else:
+            rows = upload(self.feeds.rows(self.position, updates), self.device)
+            losses = list(map(self._replayed or self._from_rows, rows, factors))
+        # For the data's draws. vmap itself refuses those of the model.
+        if not randomness.unchanged(random, HOST):
+            raise NotStackable("the task draws random numbers in training, as dropout and augmentation do")
+        self.position = self.template.order.after(self.position, updates)
+        by_job = torch.stack(losses, dim=1).tolist()
+        for row, trainee in self.live.items():
+            trainee.record(settings[row, :, :, 0].ravel().tolist(), by_job[row])
+            trainee.position = self.position
+
+    def _settings(self, updates: int) -> Floats:
+        """By job, update and group: the rate, the momentum and the weight decay."""
+        settings = np.zeros((len(self.trainees), updates, len(self.template.optimizer.param_groups), 3))
+        known: dict[Hashable, Floats] = {}
+        for row, trainee in self.live.items():
+            settings[row] = step_ahead(trainee, updates, known)
+        return settings
+
+    def _from_rows(self, rows: Tensor, factors: Tensor) -> Tensor:
+        return self._update(self.feeds.gather(rows, self.jobs), factors)
+
+    def _update(self, batches: Iterator[Batch], factors: Tensor) -> Tensor:
+        groups, accumulate = self.weights.groups, self.recipe.accumulate
+        losses, gradients = self.one_pass(*next(batches))
+        for group in groups:
+            group.collect(gradients)
+        for batch in batches:
+            more, gradients = self.one_pass(*batch)
+            losses = losses + more
+            for group in groups:
+                for name, view in group.views(group.gradients).items():
+                    view.add_(gradients[name])
+        if accumulate > 1:
+            losses = losses / accumulate
+            for group in groups:
+                group.gradients.div_(accumulate)
+        if self.recipe.clip_norm is not None:
+            self.weights.clip(self.recipe.clip_norm)
+        for update, its_factors in zip(self.updates, factors, strict=True):
+            update.apply(its_factors)
+        return losses
