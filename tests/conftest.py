@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from hydra.core.hydra_config import HydraConfig
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).parents[1]
@@ -83,12 +84,12 @@ class Run:
 
 
 def _arguments(words, folder):
-    """On the CPU unless a test says otherwise. Hydra wants its flags in front of the overrides."""
+    """On the CPU unless a test says otherwise."""
     words = [str(word) for word in words]
     device = (
         [] if any(word.lstrip("~+").startswith(("device", "resume")) for word in words) else ["device=cpu"]
     )
-    return [*words, *device, f"hydra.{'sweep' if '-m' in words else 'run'}.dir={folder}"]
+    return [f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}", *words, *device]
 
 
 @pytest.fixture
@@ -102,6 +103,7 @@ def run(tmp_path, monkeypatch, capfd):
 
     def call(*words, status=0):
         folder = next(folders)
+        HydraConfig.instance().cfg = None  # --help leaves it set
         monkeypatch.setattr(sys, "argv", ["lrexp.run", *_arguments(words, folder)])
         try:
             found = main()
@@ -159,3 +161,29 @@ def own(tmp_path, monkeypatch):
 
     yield write
     sys.modules.pop("mine", None)
+
+
+@pytest.fixture
+def mine(own):
+    """The words that choose a user's small task, of 6 steps an epoch. Keywords set its keys."""
+    flag = own((ROOT / "tests/fixtures/tasks.py").read_text(), task_mine="_target_: mine.build")
+
+    def words(**keys):
+        return [
+            flag,
+            "task=mine",
+            "batch_size=8",
+            "baselines=[]",
+            *(f"+task.{k}={v}" for k, v in keys.items()),
+        ]
+
+    return words
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Drawing takes most of a small run's time, and other tests look at it."""
+    from lrexp.report import closing, run_page
+
+    monkeypatch.setattr(run_page, "write_run_report", lambda folder: folder.path)
+    monkeypatch.setattr(closing, "write_sweep_report", lambda sweep, verdict, path: path)

@@ -1,6 +1,5 @@
 """The entry point of `python -m lrexp.run`: Hydra, with plain errors and a verdict after a sweep."""
 
-import os
 import signal
 import sys
 import textwrap
@@ -52,7 +51,7 @@ def _list_options(*groups: str) -> str:
 def main() -> int:
     store_schemas()
     OmegaConf.register_new_resolver("lrexp_options", _list_options, replace=True)
-    os.environ["HYDRA_FULL_ERROR"] = "1"
+    terminal.take_over_errors()
     SweepStart.path = None
     before = signal.signal(signal.SIGTERM, terminate)
     try:

@@ -71,7 +71,7 @@ def _build_nested(key: str, node: Any, optimizer: Optimizer) -> Any:
         raise SettingError(
             {f"{key}._target_": node["_target_"]}, "takes no optimizer. Name a scheduler that does."
         )
-    check_keys(key, node, supplied=["optimizer"])
+    check_keys(key, node, supplied=["optimizer"], within="schedule.")
     parts: Node = {}
     if isinstance(node.get("schedulers"), list):
         listed = enumerate(node["schedulers"])

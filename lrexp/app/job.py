@@ -172,12 +172,18 @@ def _run(job: Job, slot: int | None) -> None:
     with nullcontext(Stop()) if execution.plan.settings.dry_run else deferred_signals() as stopping:
         try:
             run_alone(execution, stopping, show_bar=slot is None)
-        finally:
-            if job.origin.job is None:
-                _report(job.folder)
+        except BaseException:
+            with suppress(WriteError):  # the first error is the one to report
+                _report(job)
+            raise
+        _report(job)
 
 
-def _report(folder: RunFolder) -> None:
+def _report(job: Job) -> None:
+    """A sweep has one report for all its jobs."""
+    folder = job.folder
+    if job.origin.job is not None:
+        return
     try:
         if folder.has(COMPARISON) and folder.has(RESULT):
             from lrexp.report.run_page import write_run_report

@@ -20,12 +20,11 @@ from lrexp.app.job import Job, job_numbers
 from lrexp.app.plan import Shelf
 from lrexp.runs.folder import RESULT
 from lrexp.training.interrupts import deferred_signals
-from lrexp.training.stacked.stack import Stack
+from lrexp.training.stacked.stack import LONGEST_STRETCH, Stack
 from lrexp.training.stacked.survey import NotStackable, height, signature, survey
 
 # The stack comes up for signals, progress and divergence about this often.
 STRETCH_SECONDS = 0.25
-LONGEST_STRETCH = 250
 
 Pair = tuple[Job, Execution]
 # Each seed's model, and its state before any job took its turn with it

@@ -22,12 +22,12 @@ def own_keys(node: Node) -> dict[str, Any]:
     return {key: value for key, value in node.items() if key not in HYDRA_KEYS}
 
 
-def refuse_unknown(settings: Node, known: Iterable[str], prefix: str = "") -> None:
+def refuse_unknown(settings: Node, known: Iterable[str], prefix: str = "", within: str = "") -> None:
     """A `+` gets a key past its schema, and nothing would read it."""
     names = set(known)
     for key, value in settings.items():
         if key not in names:
-            advice = suggest(f"{prefix}{key}", (prefix + name for name in names))
+            advice = suggest(f"{within}{prefix}{key}", (within + prefix + name for name in names))
             raise SettingError({f"{prefix}{key}": value}, f"sets an unknown key. {advice}")
 
 
@@ -65,15 +65,18 @@ def _fails_inside(cause: BaseException | None, target: str) -> bool:
     return isinstance(cause, SyntaxError) or any(frame.name == "<module>" for frame in frames)
 
 
-def check_keys(group: str, node: Node, supplied: Collection[str] = ()) -> list[str]:
-    """Refuse what the target does not take, or what lrexp passes to it itself. Returns its keywords."""
+def check_keys(group: str, node: Node, supplied: Collection[str] = (), within: str = "") -> list[str]:
+    """Refuse what the target does not take, or what lrexp passes to it itself. Returns its keywords.
+
+    `within` is the group that a caller further up will put in front of the error's key.
+    """
     names, takes_any = parameters(group, node)
     for key in supplied:
         if key in node:
             way_out = "Set lr instead." if key == "lr" else "Remove it."
             raise SettingError({f"{group}.{key}": node[key]}, f"would be overwritten by lrexp. {way_out}")
     if not takes_any:
-        refuse_unknown(own_keys(node), set(names) - set(supplied), f"{group}.")
+        refuse_unknown(own_keys(node), set(names) - set(supplied), f"{group}.", within)
     return names
 
 

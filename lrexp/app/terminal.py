@@ -15,8 +15,12 @@ from lrexp.runs.records import Origin, Result
 
 FAILED = 1
 BAD_INPUT = 2
-# Read now, because the entry point sets it to get Hydra's errors unformatted
-FULL_ERRORS = os.environ.get("HYDRA_FULL_ERROR") == "1"
+
+
+def take_over_errors() -> None:
+    """Makes Hydra hand its errors over unformatted, and keeps the user's own wish, for workers too."""
+    os.environ.setdefault("LREXP_FULL_ERROR", os.environ.get("HYDRA_FULL_ERROR", "0"))
+    os.environ["HYDRA_FULL_ERROR"] = "1"
 
 
 def note(message: str) -> None:
@@ -32,7 +36,7 @@ def show_error(error: Exception, job: int | None = None, in_job: bool = True) ->
     message = explain(error)
     # Outside a job no code of the user's runs, and an OSError is a folder that cannot be written.
     no_bug = message is not None or isinstance(error, WriteError if in_job else OSError)
-    if FULL_ERRORS or not no_bug:
+    if os.environ.get("LREXP_FULL_ERROR") == "1" or not no_bug:
         traceback.print_exception(error)
     status = FAILED if message is None else BAD_INPUT
     message = message or (str(error) if no_bug else f"{type(error).__name__}: {error}")

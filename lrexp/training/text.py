@@ -3,6 +3,7 @@
 import lzma
 from pathlib import Path
 
+import charset_normalizer
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from torch.nn import functional
 from torch.utils.data import TensorDataset
 
 from lrexp.curves import values
-from lrexp.errors import InputError, SettingError
+from lrexp.errors import SettingError
 from lrexp.training.digits import accuracy
 from lrexp.training.task import Task
 
@@ -63,10 +64,23 @@ def next_character_loss(output: Tensor, target: Tensor) -> Tensor:
 def _read(path: str | None) -> str:
     if path is None:
         return lzma.decompress(DATA.read_bytes()).decode()
+    file = Path(path).expanduser()
     try:
-        return Path(path).expanduser().read_text()
-    except (InputError, OSError) as error:
-        raise SettingError({"path": path}, f"cannot be read: {error}. Give a plain text file.") from error
+        if file.stat().st_size > MAX_BYTES:
+            raise SettingError(
+                {"path": path}, f"is over the limit of {MAX_BYTES // 2**20} MiB. Give a part of it."
+            )
+        data = file.read_bytes()
+    except OSError as error:
+        raise SettingError({"path": path}, f"cannot be read: {error.strerror}. Give a text file.") from error
+    try:
+        found: str | None = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        guess = charset_normalizer.from_bytes(data, threshold=1).best()
+        found = None if guess is None else str(guess)
+    if found is None or "\0" in found:
+        raise SettingError({"path": path}, "is not plain text. Unpack it, or save it as UTF-8.")
+    return found.replace("\r\n", "\n")
 
 
 def text(path: str | None = None, width: int = 64, depth: int = 2, heads: int = 4, context: int = 32) -> Task:

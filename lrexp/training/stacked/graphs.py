@@ -38,7 +38,7 @@ class Replayed:
         return output
 
     def _record(self, inputs: tuple[Tensor, ...]) -> None:
-        """Recording runs nothing. It fails for a model that needs the host in mid-pass, which goes on without."""
+        """This runs nothing. It fails for a model that needs the host in mid-pass, which goes on without."""
         self.inputs, graph = [each.clone() for each in inputs], torch.cuda.CUDAGraph()
         try:
             with torch.cuda.device(self.device), torch.cuda.graph(graph, stream=self.stream):

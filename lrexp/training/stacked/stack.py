@@ -25,6 +25,8 @@ from lrexp.training.trainee import Trainee
 
 # How far a stacked gradient may be from the job's own, as a share of its norm. Rounding is far below it.
 AGREEMENT = 0.02
+# The most updates to ask of `train` at once, which lays out all their rows and rates beforehand
+LONGEST_STRETCH = 250
 HOST = torch.device("cpu")
 
 

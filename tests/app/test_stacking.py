@@ -1,0 +1,195 @@
+"""Our launcher against Hydra's basic one, which trains each job alone."""
+
+import pytest
+import torch
+import yaml
+from pytest import approx
+
+from lrexp.training.stacked.stack import Stack
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+NATIVE = "schedule=constant,cosine,linear,wsd,onecycle,rangetest"
+CYCLIC = "{_target_:torch.optim.lr_scheduler.CyclicLR,base_lr:0,max_lr:0.1,step_size_up:5}"
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def files(job):
+    return sorted(str(path.relative_to(job.path)) for path in job.path.rglob("*"))
+
+
+def assert_agree(stacked, basic, steps=50):
+    for number, row in enumerate(basic.rows("summary.csv")):
+        ours, theirs = stacked.job(number), basic.job(number)
+        assert files(ours) == files(theirs)
+        assert ours.json()["status"] == row["status"]
+        if row["status"] == "done":
+            assert [{**each, "loss": 0} for each in ours.rows()] == [
+                {**each, "loss": 0} for each in theirs.rows()
+            ]
+            assert ours.column("loss")[:steps] == approx(theirs.column("loss")[:steps], abs=1e-4)
+            assert ours.json()["val_loss"] == approx(theirs.json()["val_loss"], abs=1e-3)
+            assert ours.comparisons == theirs.comparisons
+
+
+@pytest.fixture
+def both(run):
+    def sweep(*words):
+        stacked, basic = run("-m", *words), run("-m", *words, "hydra/launcher=basic")
+        assert_agree(stacked, basic)
+        return stacked
+
+    return sweep
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_every_native_schedule_agrees_beside_a_job_that_diverges(optimizer, device, run):
+    words = (
+        "-m",
+        NATIVE,
+        "lr=0.02,1e20",
+        "steps=50",
+        "baselines=[]",
+        f"optimizer={optimizer}",
+        f"device={device}",
+    )
+    stacked, basic = run(*words), run(*words, "hydra/launcher=basic")
+    assert f"Stacked: jobs 0-11, on {device}" in stacked.err
+    assert [row["status"] for row in stacked.rows("summary.csv")][:10] == ["done", "diverged"] * 5
+    for sweep in (stacked, basic):  # a range test is stable only over its first part
+        assert sweep.job(10).column("loss")[:30] == approx(basic.job(11).column("loss")[:30], abs=1e-4)
+        lines = (sweep.path / "summary.csv").read_text().splitlines()
+        (sweep.path / "summary.csv").write_text("\n".join(lines[:11]))
+    assert_agree(stacked, basic)
+
+
+def test_final_losses_agree_at_a_low_peak(both):
+    assert "Stacked: jobs 0-1" in both("seed=0,1", "lr=1e-3", "baselines=maxtext").err
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("task", "words"),
+    [
+        ({}, "clip_norm=0.05 accumulate=2"),
+        (
+            {"layer": "sigmoid"},
+            "optimizer.amsgrad=true optimizer.betas=[0,0.9],[0.95,0.9] optimizer.eps=1e-3",
+        ),
+        ({"layer": "norm"}, "accumulate=2 eval_every=7"),
+        ({"layer": "gelu", "groups": True}, "schedule=onecycle clip_norm=0.05"),
+        ({"groups": True}, "optimizer=sgd optimizer.momentum=0,0.8 optimizer.dampening=0.5"),
+        ({"penalty": 0.5}, "optimizer=sgd optimizer.nesterov=true optimizer.maximize=true"),
+        ({"stream": True}, "optimizer.weight_decay=0,1"),
+        ({"split": True}, "stop_after=5,20"),
+        (
+            {},
+            f"schedule=custom +schedule.scheduler={CYCLIC}",
+        ),
+    ],
+)
+def test_a_users_task_agrees(task, words, device, both, mine):
+    stacked = both(*mine(**task), "seed=0,1", "lr=0.02", "steps=20", *words.split(), f"device={device}")
+    assert "Stacked: jobs 0-" in stacked.err
+    assert "Not stacked" not in stacked.err
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_text_agrees(device, both):
+    words = ("task=text", "task.width=16", "task.context=8", "batch_size=256", "steps=12", "baselines=[]")
+    stacked = both(*words, "seed=0,1", f"device={device}")
+    assert "Stacked: jobs 0-1" in stacked.err
+    assert "Not stacked" not in stacked.err
+
+
+@pytest.mark.gpu
+def test_a_model_that_a_graph_cannot_record_is_still_stacked(both, mine):
+    stacked = both(*mine(layer="projection"), "lr=0.01,0.02", "steps=20", "device=cuda")
+    assert "Not stacked" not in stacked.err
+    assert torch.randn(3, device="cuda").isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("task", "words", "reason"),
+    [
+        ({"layer": "dropout"}, "", "the task draws random numbers"),
+        ({"stream": True, "noise": True}, "", "the task draws random numbers"),
+        ({"layer": "projection"}, "", "the model depends on the seed in more than"),
+        ({"layer": "branching"}, "", "stacking failed with RuntimeError"),
+        ({}, "precision=bf16", "a stack trains in fp32 only"),
+        ({}, "hydra.job.chdir=true", "Hydra is set to give each job its own"),
+    ],
+)
+def test_what_cannot_be_stacked_falls_back_with_a_note(task, words, reason, both, mine):
+    assert (
+        f"Not stacked: jobs 0-1, because {reason}"
+        in both(*mine(**task), "seed=0,1", "steps=12", *words.split()).err
+    )
+
+
+def test_only_like_jobs_share_a_stack(run, mine):
+    notes = run("-m", *mine(), "optimizer=adamw,sgd", "steps=6,9", "seed=0,1").err
+    assert [line.split(",")[0] for line in notes.splitlines()] == [
+        f"Stacked: jobs {n}-{n + 1}" for n in (0, 2, 4, 6)
+    ]
+
+
+def test_the_record_of_the_config_is_that_of_the_basic_launcher(run):
+    words = ("-m", "schedule=cosine,wsd", "lr=1e-3,1", "schedule.warmup=10%,1", "steps=1e1", "baselines=[]")
+    words += ("optimizer.betas=[0.8,0.9]", "dry_run=false", "hydra.sweep.subdir=${hydra.job.num}_${lr}")
+    stacked, basic = run(*words), run(*words, "hydra/launcher=basic")
+    records = sorted(path.relative_to(basic.path) for path in basic.path.glob("*/.hydra/*"))
+    assert len(records) == 24
+    for name in records:
+        ours, theirs = (
+            (each.path / name).read_text().replace(each.path.name, "SWEEP") for each in (stacked, basic)
+        )
+        if name.name == "hydra.yaml":
+            ours, theirs = (yaml.safe_load(text)["hydra"] for text in (ours, theirs))
+            theirs["overrides"]["hydra"].remove("hydra/launcher=basic")
+            for record in (ours, theirs):
+                del record["launcher"], record["runtime"]["choices"]["hydra/launcher"]
+        assert ours == theirs
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_stopped_sweep_resumes_stacked_and_its_jobs_alone(optimizer, device, run, mine):
+    words = (
+        "-m",
+        *mine(layer="norm"),
+        "schedule=onecycle,wsd",
+        "seed=0,1",
+        "steps=30",
+        f"optimizer={optimizer}",
+    )
+    unbroken, stopped = (run(*words, f"device={device}", *more) for more in ([], ["stop_after=10"]))
+    resumed = run(f"resume={stopped.path}")
+    assert "Stacked: jobs 0-3" in resumed.err
+    assert [resumed.job(n).rows() for n in range(4)] == [unbroken.job(n).rows() for n in range(4)]
+    alone = run(f"resume={stopped.path}/1")
+    assert alone.column("loss") == approx(unbroken.job(1).column("loss"), abs=1e-5)
+    assert alone.json()["val_loss"] == approx(unbroken.job(1).json()["val_loss"], abs=1e-5)
+
+
+def test_out_of_memory_halves_the_stack(run, mine, monkeypatch):
+    train = Stack.train
+
+    def train_few(stack, updates):
+        if len(stack.trainees) > 2 and stack.template.step >= 10:
+            torch.empty(2**60, dtype=torch.uint8)
+        train(stack, updates)
+
+    words = ("-m", *mine(), "seed=range(8)", "steps=20")
+    whole = run(*words)
+    monkeypatch.setattr(Stack, "train", train_few)
+    halved = run(*words)
+    assert halved.err.count("Out of memory") == 2
+    assert "Stacked: jobs 6-7" in halved.err
+    assert_agree(halved, whole)
+
+
+def test_the_height_follows_the_memory_that_is_free(run, mine, monkeypatch):
+    monkeypatch.setattr("lrexp.training.stacked.survey.free_memory", lambda device: 1000)
+    assert "do not fit into the memory" in run("-m", *mine(), "seed=0,1", "steps=6").err
