@@ -44,6 +44,8 @@ def config_folder() -> Path:
 
 def _list_options(*groups: str) -> str:
     """For --help. Hydra's own list would show the schemas as groups too."""
+    if not {"--help", "-h"} & set(sys.argv):  # Hydra resolves the help text in every job
+        return ""
     lines = (f"{group}: {', '.join(options_of(group))}" for group in groups)
     return "\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines)
 

@@ -15,6 +15,8 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
+from lrexp.app.schemas import options_of
+
 # The sections of hydra.yaml that differ between jobs
 PER_JOB = ("overrides", "job", "runtime")
 
@@ -99,7 +101,6 @@ class Composer:
     def __init__(self, context: HydraContext, sweep: DictConfig) -> None:
         self._loader, self._sweep = context.config_loader, sweep
         self._templates: dict[Hashable, Template] = {}
-        self._is_group = cache(lambda key: bool(self._loader.get_group_options(key)))
 
     def whole(self, overrides: Sequence[str]) -> DictConfig:
         """As Hydra's own launcher composes it."""
@@ -125,6 +126,6 @@ class Composer:
         return (
             override.get_key_element() == key
             and not isinstance(override.value(), dict | list)
-            and all(map(self._is_group, overlapping))
-            and not self._is_group(key)
+            and all(map(options_of, overlapping))
+            and not options_of(key)
         )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, make_dataclass
 from functools import cache
 from typing import Any
 
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import MISSING
@@ -63,7 +64,13 @@ def schedule_option(target: object) -> ScheduleOption | None:
 
 def options_of(group: str) -> list[str]:
     """A group's options in the running app, the user's own included."""
-    return sorted(GlobalHydra.instance().config_loader().get_group_options(group))
+    return _options_in(GlobalHydra.instance().config_loader(), group)
+
+
+@cache
+def _options_in(loader: ConfigLoader, group: str) -> list[str]:
+    # Cached, because Hydra reads the whole config to answer
+    return sorted(loader.get_group_options(group))
 
 
 @dataclass
