@@ -41,7 +41,7 @@ def _rate(course: Course, timing: Timing, stair: int, total: int, step: int, pea
 
 
 def _momentum(momentum: Callable[[float], float], timing: Timing, stair: int, total: int, step: int) -> float:
-    step = min(step, total - 1)
+    step = step if step < total else total - 1
     return momentum(timing(step - step % stair))
 
 

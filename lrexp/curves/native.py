@@ -37,7 +37,7 @@ def cycle_height(warmup: int, last: int, shape: Shape, step: float) -> float:
     """From 0 at the first step to 1 at step `warmup`, and back to 0 at step `last`."""
     if step < warmup:
         return 1 - shape(step / warmup)
-    return shape(progress(min(step, last) - warmup, last - warmup))
+    return shape(progress((step if step < last else last) - warmup, last - warmup))
 
 
 def one_cycle(

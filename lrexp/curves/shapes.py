@@ -26,7 +26,7 @@ def between(low: float, high: float, height: float) -> float:
     if height >= 1:
         return high
     value = low + (high - low) * height
-    return min(value, high) if low <= high else max(value, high)
+    return value if (value <= high) == (low <= high) else high
 
 
 def progress(done: float, span: int) -> float:

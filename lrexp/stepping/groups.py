@@ -26,6 +26,11 @@ def assign(group: Group, key: str, value: float) -> None:
 
 def assign_betas(group: Group, beta1: float, beta2: float | None) -> None:
     rate, betas = group["lr"], group["betas"]
+    if (
+        type(rate) is float and type(betas[0]) is float and len(betas) == 2
+    ):  # the usual case, and the quickest
+        group["betas"] = (beta1, betas[1] if beta2 is None else beta2)
+        return
     # A tensor rate is there to avoid recompiling, which a float that changes would undo.
     if isinstance(betas[0], float) and isinstance(rate, Tensor) and _takes_tensor_betas(group):
         kind = torch.float64 if rate.is_cpu else rate.dtype

@@ -78,7 +78,7 @@ class CurveScheduler(LRScheduler):
         """The rates of the next update."""
         if len(self.optimizer.param_groups) > len(self._peaks):
             self._adopt_groups()
-        rate, step = self._curve.rate, max(self.last_epoch, 0)
+        rate, step = self._curve.rate, self.last_epoch if self.last_epoch > 0 else 0
         return [rate(step, peak) for peak in self._peaks]
 
     def _rates_ahead(self, steps: int) -> Floats:
@@ -97,7 +97,7 @@ class CurveScheduler(LRScheduler):
         """Move on by one update, or to the step given. Call it once after each `optimizer.step()`."""
         self._step_count += 1
         step = self.last_epoch + 1 if epoch is None else values.whole("epoch", epoch, least=0)
-        if step <= max(self.last_epoch, 0):  # as when an older SequentialLR starts a part
+        if step <= self.last_epoch or not step:  # as when an older SequentialLR starts a part
             self.seek(step)
             return
         fault = self._pace and self._pace.step(step - self.last_epoch, self.optimizer.param_groups)
@@ -121,8 +121,8 @@ class CurveScheduler(LRScheduler):
         self._resting = False
         self._last_lr = rates = self.get_lr()
         groups = self.optimizer.param_groups
-        for group, rate in zip(groups, rates, strict=False):
-            assign(group, "lr", rate)
+        for index, group in enumerate(groups):
+            assign(group, "lr", rates[index])
         if self._momentum_key is None or self._curve.momentum is None:
             return
         momentum = self._curve.momentum(self.last_epoch)
