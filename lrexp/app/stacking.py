@@ -63,8 +63,9 @@ class _Group:
             elif self.size < 2:
                 self._give_up(self.waiting, "two of them do not fit into the memory that is free")
             else:
-                # Stacks of even height, so that no job is left over
+                # Stacks of even height, and no job left over
                 count = math.ceil(len(self.waiting) / math.ceil(len(self.waiting) / self.size))
+                count += len(self.waiting) - count == 1
                 jobs, self.waiting = self.waiting[:count], self.waiting[count:]
                 self._run(jobs)
         return self.alone

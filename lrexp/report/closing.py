@@ -17,7 +17,7 @@ def close_sweep(sweep: Sweep, path: Path) -> None:
     write_summary(sweep, path)
     verdict = judge(sweep)
     verdict.write(path)
-    print(sentence(verdict))
+    print(sentence(sweep, verdict))
     for line in filter(None, [unfinished(sweep), *verdict.warnings.values()]):
         print(line)
     if verdict.next_sweep:

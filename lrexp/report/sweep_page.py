@@ -20,7 +20,7 @@ def write_sweep_report(sweep: Sweep, verdict: Verdict, path: Path) -> Path:
     return write_page(
         path / REPORT,
         "sweep.html",
-        sentence=sentence(verdict),
+        sentence=sentence(sweep, verdict),
         warnings=filter(None, [unfinished(sweep), *verdict.warnings.values()]),
         next_sweep=verdict.next_sweep,
         by_peak=by_peak,

@@ -14,8 +14,12 @@ Table = list[list[str]]
 NAMED_TIES = 3
 
 
-def sentence(verdict: Verdict) -> str:
+def sentence(sweep: Sweep, verdict: Verdict) -> str:
     best, metric = verdict.best, verdict.metric
+    if not verdict.settings:
+        found = sorted(filter(None, (job.result.extras.get("suggested_lr") for job in sweep.jobs)))
+        peaks = " to ".join(dict.fromkeys(f"{rate:.2g}" for rate in found[:1] + found[-1:]))
+        return f"Range tests are not ranked. They suggest {f'a peak of {peaks}' if found else 'no peak'}."
     if best is None:
         return f"Nothing can be ranked: no setting finished with a {metric.name} and without diverging."
     seeds = f" over {len(best.scores)} seeds" if len(best.scores) > 1 else ""

@@ -1,0 +1,68 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+from lrexp.report import drawing
+
+BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+def test_thinning_keeps_a_spike_of_one_step():
+    rates = np.ones(1_000_000)
+    rates[123_457] = 2
+    steps, drawn = drawing.draw(Figure().add_subplot(), np.arange(len(rates)), rates).get_data()
+    assert len(steps) < 5000
+    assert steps[drawn == 2].tolist() == [123_457]
+
+
+def test_curves_differ_in_more_than_colour():
+    looks = [drawing.style(index, 12) for index in range(12)]
+    assert len({(look["linestyle"], look["marker"]) for look in looks}) == 12
+
+
+def test_the_report_marks_where_a_run_was_resumed(run):
+    stopped = run("steps=20", "stop_after=7", "baselines=[]")
+    assert "Resumed at step 7." in run(f"resume={stopped.path}").page
+
+
+def test_a_users_text_stays_text_in_a_runs_page(run, tmp_path):
+    (tmp_path / "<img src=x>$_$.csv").write_text("step,lr\n0,0.5\n1,0.25\n")
+    page = run("dry_run=true", "baselines=['<img src=x>$_$.csv']").page
+    assert "&lt;img src=x&gt;$_$.csv" in page
+    assert "<img src=x>" not in page
+
+
+@pytest.fixture
+def hostile_sweep(run, mine, tmp_path):
+    words = mine()
+    for name in ("<script>", "=1+1"):
+        shutil.copy(tmp_path / "my_conf/task/mine.yaml", tmp_path / f"my_conf/task/{name}.yaml")
+    return lambda *more: run("-m", *words, "task='<script>','=1+1'", "steps=6", *more)
+
+
+def test_a_users_text_stays_text_in_a_summary(hostile_sweep):
+    sweep = hostile_sweep()
+    assert [row["task"] for row in sweep.rows("summary.csv")] == ["<script>", "'=1+1"]
+    assert "<script>" not in sweep.page
+
+
+@pytest.mark.skipif(BROWSER is None and not os.environ.get("LREXP_NEEDS_BROWSER"), reason="needs Chromium")
+def test_a_page_of_64_jobs_opens_in_a_browser_and_requests_nothing(hostile_sweep):
+    from playwright.sync_api import sync_playwright
+
+    sweep = hostile_sweep("schedule=cosine,wsd", "lr=1e-3,1e-2,0.1,1e38", "seed=range(4)", "eval_every=2")
+    address, requests = (sweep.path / "report.html").as_uri(), []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=BROWSER, args=QUIET).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address, wait_until="networkidle")
+        assert page.locator("p").first.inner_text() == sweep.out.splitlines()[0]
+        assert page.locator("details").count() == 64
+        assert page.locator("script").count() == 0
+        assert page.get_by_role("cell", name="<script>").count() > 32
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [1080, 1080]
+    assert [url for url in requests if not url.startswith("data:")] == [address]

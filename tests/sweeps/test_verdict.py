@@ -1,0 +1,118 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from lrexp.report.sweep_wording import sentence
+from lrexp.runs.folder import RunFolder
+from lrexp.runs.records import Origin, Result
+from lrexp.sweeps.metric import Metric
+from lrexp.sweeps.sweep import Job, Launch, Sweep
+from lrexp.sweeps.ties import indistinguishable
+from lrexp.sweeps.verdict import judge
+
+
+def sweep_of(scores, metric="val_loss"):
+    """From each setting, as (schedule, lr), to its seeds' scores. None stands for a seed that diverged."""
+    jobs = []
+    for (schedule, lr), seeds in scores.items():
+        for seed, score in enumerate(seeds):
+            config = {"lr": lr, "seed": seed}
+            origin = Origin(
+                [], [], {"schedule": schedule}, config, "id", len(jobs), 100, schedule == "rangetest"
+            )
+            result = Result("diverged") if score is None else Result("done", 100, {metric: float(score)})
+            jobs.append(Job(str(len(jobs)), RunFolder(Path("none")), origin, result, []))
+    launch = Launch("id", [], ["lr=1,2", "seed=0,1"], [])
+    return Sweep(jobs, ["schedule", "lr", "seed"], Metric.of(metric, "auto"), [launch])
+
+
+def peaks(settings):
+    return [setting.values["lr"] for setting in settings]
+
+
+@pytest.mark.parametrize("settings", [2, 4, 32])
+def test_equal_settings_are_parted_in_at_most_one_sweep_in_ten(settings):
+    random, parted = np.random.default_rng(settings), 0
+    for _ in range(400):
+        scores = np.exp(random.normal(0, 0.1, (settings, 3)) + random.normal(0, 0.2, 3))
+        verdict = judge(sweep_of({("cosine", float(n + 1)): seeds for n, seeds in enumerate(scores)}))
+        parted += len(verdict.tied) < settings - 1
+    assert 0 < parted <= 40
+
+
+def test_two_settings_are_judged_as_by_a_paired_t_test():
+    random, answers = np.random.default_rng(0), set()
+    for _ in range(200):
+        a, b = sorted(random.normal(0, 1, (2, 4)) + [[0], [2]], key=np.mean)  # noqa: RUF005
+        tied = indistinguishable([dict(enumerate(a)), dict(enumerate(b))])[1]
+        assert tied == (stats.ttest_rel(a, b).pvalue >= 0.05)
+        answers.add(tied)
+    assert answers == {True, False}
+
+
+def test_settings_with_other_seeds_are_judged_as_by_tukeys_test():
+    random, answers = np.random.default_rng(0), set()
+    for _ in range(30):
+        a, b = sorted([random.normal(0, 1, 3), random.normal(2, 1, 5)], key=np.mean)
+        tied = indistinguishable([dict(enumerate(a)), dict(enumerate(b, start=10))])[1]
+        assert tied == (stats.tukey_hsd(a, b).pvalue[0, 1] >= 0.05)
+        answers.add(tied)
+    assert answers == {True, False}
+
+
+def test_noisy_bad_settings_do_not_hide_a_clear_gap():
+    good = {("cosine", 0.01): [0.050, 0.061, 0.055], ("cosine", 0.003): [0.101, 0.119, 0.112]}
+    verdict = judge(sweep_of(good | {("cosine", 0.3): [0.3, 2.3, 0.9], ("cosine", 1.0): [40, 2.3, 900]}))
+    assert (verdict.best.values, verdict.tied, verdict.warnings) == (
+        {"schedule": "cosine", "lr": 0.01},
+        [],
+        {},
+    )
+
+
+@pytest.mark.parametrize("metric", ["val_loss", "val_accuracy"])
+def test_on_the_digits_a_poor_accuracy_is_not_tied_with_a_good_one(metric, run, no_plots):
+    sweep = run("-m", "lr=1e-4,1e-2", "seed=0,1,2", f"metric={metric}", "baselines=[]")
+    accuracies = [float(row["val_accuracy"]) for row in sweep.rows("summary.csv")]
+    assert max(accuracies[:3]) < 0.8 < 0.95 < min(accuracies[3:])
+    verdict = sweep.json("verdict.json")
+    assert (verdict["metric"], verdict["best"], verdict["tied"]) == (metric, {"lr": 0.01}, [])
+
+
+def test_one_seed_ties_only_gaps_under_a_thousandth():
+    verdict = judge(sweep_of({("wsd", 1.0): [2.0019], ("wsd", 2.0): [2.0], ("wsd", 3.0): [2.0021]}))
+    assert (peaks([verdict.best]), peaks(verdict.tied), list(verdict.warnings)) == ([2], [1], ["single-seed"])
+
+
+def test_a_gap_under_a_thousandth_is_a_tie_however_steady():
+    verdict = judge(sweep_of({("wsd", 1.0): [1, 2, 3], ("cosine", 1.0): [1.0005, 2.001, 3.0015]}))
+    assert len(verdict.tied) == 1
+
+
+def test_a_diverged_seed_or_a_range_test_is_never_best_or_tied():
+    scores = {("wsd", 1.0): [0.1, None], ("wsd", 0.1): [1, 1.1], ("wsd", 0.01): [1.1, 1.02]}
+    verdict = judge(sweep_of(scores | {("rangetest", 1.0): [0.01, 0.01]}))
+    assert (peaks([verdict.best]), peaks(verdict.tied), verdict.warnings) == ([0.1], [0.01], {})
+
+
+@pytest.mark.parametrize(
+    ("best", "edge", "beyond"), [(0.01, "lowest", "0.001,0.003"), (1.0, "highest", "3,10")]
+)
+def test_a_win_at_the_edge_names_the_next_sweep(best, edge, beyond):
+    verdict = judge(sweep_of({("wsd", lr): [1 + abs(math.log(lr / best))] for lr in (0.01, 0.1, 1.0)}))
+    assert f"is the {edge} that was tried" in verdict.warnings["grid-edge"]
+    assert verdict.next_sweep == f"python -m lrexp.run -m seed=0,1 lr={beyond}"
+
+
+def test_each_schedule_is_compared_at_its_own_best_peak():
+    scores = {("wsd", 1.0): [3], ("wsd", 2.0): [1], ("cosine", 1.0): [2], ("cosine", 2.0): [4]}
+    contenders = judge(sweep_of(scores)).contenders
+    assert [each.label for each in contenders] == ["schedule=wsd lr=2", "schedule=cosine lr=1"]
+
+
+def test_a_sweep_in_which_all_diverged_has_no_best():
+    sweep = sweep_of({("wsd", 1.0): [None]})
+    assert sentence(sweep, judge(sweep)).startswith("Nothing can be ranked")
