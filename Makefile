@@ -1,26 +1,35 @@
 PYTHON ?= python3
 VENV ?= .venv
 ARGS ?= schedule=cosine
+DEVICE ?= cpu
 BIN = $(VENV)/bin
-READY = $(VENV)/.installed
+INSTALL = $(BIN)/python -m pip install --constraint constraints.txt --editable
 
 .PHONY: run test lint bench
 
-run: $(READY)
+run: $(VENV)/.base
 	$(BIN)/python -m lrexp.run $(ARGS)
 
-test: $(READY)
+test: $(VENV)/.dev
 	$(BIN)/python -m pytest
 
-lint: $(READY)
+# The examples go one by one, because several have a train.py.
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	for example in examples/*/; do $(BIN)/mypy $$example || exit; done
 
-bench: $(READY)
-	$(BIN)/python benchmarks/main_job.py
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.main_job --device $(DEVICE)
+	$(BIN)/python -m benchmarks.scheduler_cost
+	$(BIN)/python -m benchmarks.stacked_sweep --device $(DEVICE)
 
-$(READY): pyproject.toml constraints.txt
+$(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(INSTALL) '.[dev]'
 	touch $@
