@@ -1,6 +1,6 @@
 """Why two traces differ, from their numbers alone.
 
-Messages have the second trace as their subject, and call the first "this run".
+Messages have the second trace as their subject, and call the first by its name, "this run" unless told.
 """
 
 from dataclasses import dataclass
@@ -23,6 +23,21 @@ class Cause:
     message: str
 
 
+@dataclass(frozen=True)
+class Names:
+    """What messages call the traces. They leave the second unnamed, unless it has a name."""
+
+    first: str = "this run"
+    second: str | None = None
+
+    def about_second(self, message: str) -> str:
+        if self.second is None or message.startswith(f"{self.first} "):
+            return message
+        if message.startswith("its "):
+            return f"{self.second}'s {message.removeprefix('its ')}"
+        return f"{self.second} {message}"
+
+
 def counted(number: int, unit: str) -> str:
     return f"{number:,} {unit}{'' if number == 1 else 's'}"
 
@@ -35,19 +50,19 @@ def differing(first: Outline, second: Outline, scale: float = 1.0) -> Floats:
     return np.where(gaps > np.maximum(TOLERANCE * scale * abs(first.peak), rounding), gaps, 0.0)
 
 
-def find_causes(first: Outline, second: Outline) -> list[Cause]:
+def find_causes(first: Outline, second: Outline, us: str) -> list[Cause]:
     """The causes of a difference on the steps that both have. `length` is the caller's."""
     moved = _shifted(first, second)
     if not (first.whole and second.whole):
         rows, other_rows = shared_rows(first.steps, second.steps)
         first, second = first.at(rows), second.at(other_rows)
     if min(first.peak, second.peak) <= 0:
-        return [Cause("shape", f"{'this run ' if first.peak <= 0 else ''}never has a rate above 0")]
+        return [Cause("shape", f"{f'{us} ' if first.peak <= 0 else ''}never has a rate above 0")]
     if cause := moved or _scaled(first, second):
         return [cause]
     if first.stair == second.stair > 1:
-        return _Pair(first.by_stair(first.stair), second.by_stair(first.stair), first.stair).causes()
-    return _Pair(first, second).causes()
+        return _Pair(first.by_stair(first.stair), second.by_stair(first.stair), us, first.stair).causes()
+    return _Pair(first, second, us).causes()
 
 
 def _shifted(first: Outline, second: Outline) -> Cause | None:
@@ -88,6 +103,8 @@ class _Pair:
 
     ours: Outline
     theirs: Outline
+    # What messages call ours
+    us: str
     stair: int = 1
 
     def causes(self) -> list[Cause]:
@@ -127,7 +144,7 @@ class _Pair:
     def duplicate_peak(self) -> str | None:
         if {self.ours.duplicate_peak, self.theirs.duplicate_peak} != {True, False}:
             return None
-        who = "this run " if self.ours.duplicate_peak else ""
+        who = f"{self.us} " if self.ours.duplicate_peak else ""
         if self.stair > 1:
             return f"{who}reaches the peak a stair ({self.stair:,} steps) early and stays there for two"
         return f"{who}reaches the peak a step early and stays there for two steps"
@@ -140,8 +157,8 @@ class _Pair:
             return None
         if not ours.top or not theirs.top:
             if ours.top:
-                return f"has no warm-up, where this run's lasts until step {self.step(ours, ours.top)}"
-            return f"warms up until step {self.step(theirs, theirs.top)}, where this run has no warm-up"
+                return f"has no warm-up, where {self.us}'s lasts until step {self.step(ours, ours.top)}"
+            return f"warms up until step {self.step(theirs, theirs.top)}, where {self.us} has no warm-up"
         # Where one has a duplicate peak, that explains a ramp that is one step shorter.
         tops = [x.leave if self.duplicate_peak and x.duplicate_peak else x.top for x in (ours, theirs)]
         parts = []
@@ -175,8 +192,8 @@ class _Pair:
             if np.sum(holds & (other.heights[after] < 1 - self.tolerance)) > max(len(holds) / 4, 1):
                 until = f"until step {self.step(holder, holder.leave)}" if holder.decays else "to the end"
                 if holder is self.theirs:
-                    return f"holds its peak {until}, while this run decays"
-                return f"decays, while this run holds its peak {until}"
+                    return f"holds its peak {until}, while {self.us} decays"
+                return f"decays, while {self.us} holds its peak {until}"
         return None
 
     @cached_property
@@ -250,14 +267,14 @@ class _Pair:
         if theirs.stair > ours.stair:
             return f"changes only every {theirs.stair:,} steps"
         if ours.stair > theirs.stair:
-            return f"this run changes only every {ours.stair:,} steps"
+            return f"{self.us} changes only every {ours.stair:,} steps"
         return self.retimed_decay() or self.widest_gap(after.start)
 
     def retimed_decay(self) -> str | None:
         ours, theirs = self.ours, self.theirs
         if not (ours.decays and theirs.decays):
             return (
-                "has no decay" if ours.decays else "decays, and this run does not" if theirs.decays else None
+                "has no decay" if ours.decays else f"decays, and {self.us} does not" if theirs.decays else None
             )
         if abs(theirs.leave - ours.leave) > 1 and max(x.leave - x.top for x in (ours, theirs)) > 1:
             start, our_start = (self.step(x, x.leave) for x in (theirs, ours))

@@ -1,13 +1,13 @@
 """Compares two traces."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from lrexp.errors import InputError
-from lrexp.traces.causes import Cause, counted, differing, find_causes
+from lrexp.traces.causes import Cause, Names, counted, differing, find_causes
 from lrexp.traces.outline import Outline
 from lrexp.traces.trace import Trace, shared_rows
 
@@ -43,10 +43,15 @@ class Comparison:
 
 def compare(first: Trace, second: Trace) -> Comparison:
     """Compare on the steps and the parameter groups that both have."""
+    return compare_as(Names(), first, second)
+
+
+def compare_as(names: Names, first: Trace, second: Trace) -> Comparison:
     rows, other_rows = shared_rows(first.steps, second.steps)
     if not len(rows):
         raise InputError("The two traces have no step in common.")
-    for trace, whose in ((first, "This run's"), (second, "Its")):
+    theirs_is = "Its" if names.second is None else f"{names.second}'s"
+    for trace, whose in ((first, f"{names.first.capitalize()}'s"), (second, theirs_is)):
         broken = ~np.isfinite(trace.rates).all(axis=0)
         if broken.any():
             raise InputError(f"{whose} rate at step {trace.steps[broken.argmax()]} is not finite.")
@@ -55,20 +60,24 @@ def compare(first: Trace, second: Trace) -> Comparison:
     peaks = first.rates[:groups].max(axis=1)
     gaps = np.abs(theirs - ours).max(axis=1)[peaks > 0] / peaks[peaks > 0]
 
+    # Most logs state no length. Two that have every step up to the same one are taken to end there.
+    end_together = all(x.dense and x.length in (None, len(rows)) and len(x.steps) == len(rows) for x in (first, second))
     starts: list[int] = []
     causes: dict[str, Cause] = {}
     for group in range(groups):
         pair = Outline.of(first, group), Outline.of(second, group)
+        if end_together:
+            pair = replace(pair[0], whole=True), replace(pair[1], whole=True)
         apart = np.flatnonzero(differing(*pair))
         if len(apart):
             starts.append(int(first.steps[rows[apart[0]]]))
-            for cause in find_causes(*pair):
+            for cause in find_causes(*pair, names.first):
                 where = f"in parameter group {group}, " if group else ""
-                causes.setdefault(cause.id, Cause(cause.id, where + cause.message))
+                causes.setdefault(cause.id, Cause(cause.id, where + names.about_second(cause.message)))
     if first.length is not None and second.length is not None and first.length != second.length:
         starts.append(min(first.length, second.length))
         causes["length"] = Cause(
-            "length", f"runs for {counted(second.length, 'step')} (not {first.length:,})"
+            "length", names.about_second(f"runs for {counted(second.length, 'step')} (not {first.length:,})")
         )
 
     return Comparison(

@@ -1,0 +1,102 @@
+"""The page of `lrexp check --report`."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lrexp.report import check_wording
+from lrexp.report.drawing import COLOURS, RUN_STYLE, add_legend, as_png, draw, drawing, label_axes
+from lrexp.report.pages import write_page
+from lrexp.traces.check import Check
+from lrexp.traces.rules import Finding
+from lrexp.traces.trace import Floats, Steps
+
+# The points on either side of a finding in its close-up
+REACH = 6
+MARKS = {"error": COLOURS[0], "warning": COLOURS[0], "note": "#777777"}
+
+
+def write_check_page(path: Path, name: str, found: Check) -> Path:
+    with drawing():
+        rates = _rate_plot(found)
+        close_ups = [_close_up(found, finding) for finding in found.findings]
+    headings = [check_wording.heading(finding, found.log.unit) for finding in found.findings]
+    return write_page(
+        path,
+        "check.html",
+        name=name,
+        extent=check_wording.extent(found.log),
+        verdict=check_wording.verdict(found),
+        schedule=check_wording.schedule(found),
+        caveats=check_wording.caveats(found),
+        command=check_wording.command(found),
+        rates=rates,
+        findings=list(zip(found.findings, headings, close_ups, strict=True)),
+    )
+
+
+def _logged(found: Check) -> tuple[Steps, Floats]:
+    """A rate that no axis can show leaves a gap."""
+    rates = found.log.trace.rates[0]
+    return found.log.trace.steps, np.where(np.abs(rates) < 1e100, rates, np.nan)
+
+
+def _rate_plot(found: Check) -> bytes:
+    figure = Figure(figsize=(9, 3.9))
+    axes = figure.add_axes((0.095, 0.12, 0.88, 0.72))
+    steps, rates = _logged(found)
+    lines, labels = [draw(axes, steps, rates, **RUN_STYLE)], [found.log.columns[0]]
+    if len(steps) <= 150:
+        axes.plot(steps, rates, ".", color="#555555", markersize=3)
+    if found.fit is not None and (decay := found.fit.arc.decay) is not None:
+        points = found.fit.arc.points
+        start = points.steps[points.heights.argmax()] if found.fit.decay_start is None else found.fit.decay_start
+        at = np.linspace(max(start, points.first), points.last, 300).round().astype(np.int64)
+        fitted = decay.match.curve(at) * points.scale
+        lines.append(draw(axes, at, fitted, color=COLOURS[1], linestyle=(0, (5, 2)), linewidth=1.3))
+        labels.append(f"fitted {decay.form} decay")
+    _label(axes, "Learning rate", found)
+    for place, finding in enumerate(each for each in found.findings if each.step is not None):
+        _mark(axes, finding, 0.97 - 0.08 * place)
+    add_legend(figure, lines, labels)
+    return as_png(figure)
+
+
+def _close_up(found: Check, finding: Finding) -> bytes | None:
+    if finding.step is None or finding.severity == "note":
+        return None
+    steps, rates = _logged(found)
+    # Under a staircase, the stairs around it
+    stair = 1 if found.route is None else round(found.route.first.points.stair / found.route.first.points.interval)
+    at, reach = int(np.searchsorted(steps, finding.step)), REACH * max(stair // 2, 1)
+    near = slice(max(at - reach, 0), at + reach + 1)
+    figure = Figure(figsize=(9, 2.1))
+    axes = figure.add_axes((0.095, 0.21, 0.88, 0.66))
+    draw(axes, steps[near], rates[near], color=COLOURS[1], linewidth=1.3, marker="o" if stair <= 1 else None)
+    _label(axes, f"Close-up of {found.log.unit} {finding.step:,}", found)
+    axes.axvline(finding.step, color=MARKS[finding.severity], linewidth=1)
+    return as_png(figure)
+
+
+def _label(axes: Axes, title: str, found: Check) -> None:
+    label_axes(axes, title)
+    axes.set_xlabel(found.log.unit)
+
+
+def _mark(axes: Axes, finding: Finding, height: float) -> None:
+    step, colour = finding.step or 0, MARKS[finding.severity]
+    axes.axvline(step, color=colour, linewidth=1, linestyle=":" if finding.severity == "note" else "-")
+    left = step > sum(axes.get_xlim()) * 0.4
+    axes.annotate(
+        finding.rule,
+        (step, height),
+        xycoords=("data", "axes fraction"),
+        xytext=(-4 if left else 4, 0),
+        textcoords="offset points",
+        color=colour,
+        ha="right" if left else "left",
+        va="top",
+        bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1},
+    )

@@ -1,0 +1,1 @@
+"""Finds the schedule behind logged rates: points, then curves, arcs, turns and the fit."""

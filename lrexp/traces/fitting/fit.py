@@ -1,0 +1,155 @@
+"""The schedule that explains a trace."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lrexp.traces.fitting.arc import Arc
+from lrexp.traces.fitting.decay import Decay, Estimate
+from lrexp.traces.fitting.points import Points
+from lrexp.traces.fitting.turns import Route, follow
+from lrexp.traces.trace import Trace
+
+SHAPES = (
+    "constant", "linear", "cosine", "wsd", "onecycle", "restarts", "polynomial", "inverse_sqrt", "step",
+)  # fmt: skip
+# A field with more doubt than this, as a share of the peak or of the run, is not settled.
+SETTLED = 0.02
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A field is None where the points cannot settle it. After a fault, this is the curve up to it."""
+
+    shape: str
+    peak: float | None
+    warmup: int | None
+    total: int | None
+    floor: float | None
+    arc: Arc
+    # The steps at which the decay starts and ends
+    decay_start: int | None = None
+    decay_end: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("shape", "peak", "warmup", "total", "floor")}
+
+
+def route_of(trace: Trace) -> Route | None:
+    """The first parameter group's. None where it has no rate above 0."""
+    points = Points.of(trace)
+    return None if points is None else follow(points, trace.length)
+
+
+def fit_route(route: Route, length: int | None, done: int) -> Fit | None:
+    """`done` is the steps that the run is known to have made."""
+    if route.turns and route.turns[0].kind == "unexplained":
+        return None
+    if not route.turns or route.turns[0].kind != "restart":
+        return _fit_arc(route.first, length, done, whole=not route.turns)
+    first = _fit_arc(route.first, None, round(route.first.points.last) + 1, whole=False)
+    last = route.last.decay
+    total = length
+    if total is None and last is not None and last.end.value <= done + route.last.points.spacing + last.end.doubt:
+        total = max(round(last.end.value), done) if last.end.doubt < SETTLED * done else None
+    if first is None:
+        return Fit("restarts", None, None, total, None, route.first)
+    return replace(first, shape="restarts", total=total)
+
+
+def _fit_arc(arc: Arc, length: int | None, done: int, whole: bool) -> Fit | None:
+    ramp, decay, points = arc.ramp, arc.decay, arc.points
+    if arc.kind is None:
+        return None
+    if arc.kind == "rising":
+        # Only one shape has a cosine ramp.
+        sure = ramp is not None and ramp.form == "cosine" and ramp.match is not None and not ramp.match.lag
+        return Fit("onecycle", None, None, length, None, arc) if sure and len(points) > 5 else None
+    warmup = _warmup(arc)
+    peak = None if arc.peak is None else _settled(arc.peak, arc.peak.value, points.scale)
+    end, floor = (None, None) if decay is None else _ending(arc, decay, length if whole else None, done)
+    if arc.kind == "step" and length is not None and done >= length:
+        floor = _settled(Estimate(points.heights[-1], points.rounding[-1]), 1, points.scale)
+    if end is not None and ramp is not None and ramp.form == "cosine":
+        total = end + 1  # such a cycle reaches its floor on its last step
+    else:
+        total = end
+    total = length or (None if total is None else max(total, done))
+    run = total or (done if decay is None else min(max(decay.end.value, done), 100 * done))
+    shape = _shape(arc, warmup, run)
+    if shape is None:
+        return None
+    starts = round(arc.held[1]) if shape == "wsd" and arc.held and decay else warmup
+    return Fit(shape, peak, warmup, total, floor, arc, starts, end)
+
+
+def _warmup(arc: Arc) -> int | None:
+    ramp, held, points = arc.ramp, arc.held, arc.points
+    if ramp is None:
+        return 0 if points.first == 0 else None
+    start = arc.decay.start if arc.decay is not None else None
+    if start is not None and start.doubt < 1 + points.unseen and held is not None:
+        # A cosine shows its own start, unless it follows a hold.
+        if (ramp.end is None and held[0] == held[1]) or abs((ramp.end or held[0]) - start.value) < 1.5 * points.stair:
+            return round(start.value)
+    if ramp.end is not None and held is not None and start is None and held[1] - ramp.end < 1.5 * points.stair:
+        return round(held[1])
+    return None if ramp.end is None else round(ramp.end)
+
+
+def _shape(arc: Arc, warmup: int | None, run: float) -> str | None:
+    kind, ramp, held, decay = arc.kind, arc.ramp, arc.held, arc.decay
+    if kind in ("constant", "step", "inverse_sqrt"):
+        return kind
+    if held is not None:
+        hold = held[1] - (held[0] if warmup is None else warmup)
+        if decay is not None and decay.start is not None:
+            hold -= min(decay.start.doubt, held[1] - held[0] if decay.exact else hold) if held[0] < held[1] else 0
+            # Where no point is on the hold, skipped updates could explain a short one.
+            hold -= (10 + decay.start.doubt) * (held[0] == held[1])
+        if hold > max(2 * arc.points.stair, 0.02 * run) + 1e-6 or (kind == "sqrt" and ramp is None):
+            return "wsd"
+    if kind in ("linear", "cosine") and ramp is not None and warmup is not None:
+        if ramp.form == "cosine" or ((ramp.start or 0) > 0 and warmup > run / 5):
+            return "onecycle"
+    return kind if kind in SHAPES else None
+
+
+def _ending(arc: Arc, decay: Decay, length: int | None, done: int) -> tuple[int | None, float | None]:
+    """The step at which the decay ends, and the rate there."""
+    points, end = arc.points, decay.end
+    landed = len(points.levels) < len(points) and points.moves[-1] == 0 and end.value < points.last
+    if landed or decay.has_floor:
+        floor = Estimate(points.heights[-1], points.rounding[-1]) if landed else decay.floor
+        settled = end.doubt <= max(SETTLED * end.value, 1 + points.unseen)
+        return round(end.value) if settled else None, _settled(floor, 1, points.scale)
+    if decay.form not in ("linear", "sqrt"):
+        return None, None
+    # A line does not show where it will stop, so there has to be another sign.
+    whole_step = abs(end.value - round(end.value)) <= end.doubt
+    if length is not None:
+        lag = 0 if points.interval == 1 and points.stair == 1 and points.moves.all() else min(20, length / 10)
+        if end.value < length or (whole_step and end.value <= length + max(lag, 1) + end.doubt):
+            return min(round(end.value), length), 0.0
+        # A one-cycle schedule lands on its last step.
+        height = decay.late(length - 1 if decay.late(length - 1) < 1e-5 else length)
+        return length, _settled(Estimate(height, decay.height(length).doubt), 1, points.scale)
+    reach = points.last + points.spacing
+    start = arc.ramp.start if arc.ramp is not None else None
+    if start and (points.heights[-1] >= start >= decay.late(reach) - 1e-9) and end.value > reach + points.spacing:
+        back = end.value - (end.value - points.last) * start / points.heights[-1]  # to where it began
+        return round(back), _settled(Estimate(start, 1e-9), 1, points.scale)
+    if end.value > points.last + min(3 * points.spacing, max(points.last / 10, 1.5 * points.spacing)) + end.doubt:
+        return None, None
+    if whole_step or points.spacing > 1:
+        return round(end.value), 0.0
+    return done, _settled(Estimate(decay.late(done), decay.height(done).doubt), 1, points.scale)
+
+
+def _settled(height: Estimate, of: float, scale: float) -> float | None:
+    """The rate with the fewest digits that the doubt allows."""
+    doubt = max(height.doubt, 1e-11) * scale
+    if doubt > SETTLED * of * scale:
+        return None
+    rate = float(height.value * scale)
+    shorter = (0.0, *(float(f"{rate:.{digits}e}") for digits in range(17)))
+    return next(each for each in shorter if abs(each - rate) <= doubt)

@@ -1,0 +1,145 @@
+"""One parameter group's valid rates, as a fit sees them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lrexp.traces.outline import Outline
+from lrexp.traces.trace import Floats, Steps, Trace
+
+# Heights this close are the same rate, computed in two ways.
+SAME = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    steps: Floats
+    # The rates, and how far they may have been rounded, as shares of `scale`
+    heights: Floats
+    rounding: Floats
+    scale: float
+    # The usual steps between two rows of the log
+    interval: float
+    # Where the rate is held through each epoch, a point stands for this many steps.
+    stair: float = 1.0
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Points | None":
+        """None where no rate is above 0."""
+        outline = Outline.of(trace, 0)
+        valid = np.isfinite(outline.rates) & (outline.rates >= 0)
+        steps, rates = outline.steps[valid].astype(np.float64), outline.rates[valid]
+        scale = float(rates.max(initial=0))
+        if scale < 1e-100:
+            return None
+        interval = float(np.median(np.diff(steps))) if len(steps) > 1 else 1.0
+        return cls(steps, rates / scale, outline.rounding[valid] / scale, scale, interval)._by_stair()
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __getitem__(self, rows: slice | Steps | NDArray[np.bool_]) -> "Points":
+        return replace(self, steps=self.steps[rows], heights=self.heights[rows], rounding=self.rounding[rows])
+
+    @cached_property
+    def moves(self) -> NDArray[np.int8]:
+        """From each point to the next: 1 for a rise, -1 for a fall and 0 for neither."""
+        change = np.diff(self.heights)
+        # Rounding alone keeps the order, but not where a column has two notations.
+        noise = SAME + np.where(
+            np.maximum(self.rounding[1:], self.rounding[:-1]) > 0, np.abs(np.diff(self.rounding)), 0
+        )
+        return (change > noise).astype(np.int8) - (change < -noise).astype(np.int8)
+
+    @cached_property
+    def levels(self) -> Steps:
+        """The first point of each run of equal rates."""
+        return np.append(0, np.flatnonzero(self.moves) + 1)
+
+    @property
+    def first(self) -> float:
+        return float(self.steps[0])
+
+    @property
+    def last(self) -> float:
+        return float(self.steps[-1])
+
+    @property
+    def spacing(self) -> float:
+        return max(self.interval, self.stair)
+
+    @property
+    def unseen(self) -> float:
+        """How far from its true step a point may stand: a sparse log misses the edges of stairs."""
+        return self.interval if self.stair > 1 and self.interval > 1 else 0.0
+
+    def sample(self, size: int = 200) -> "Points":
+        """Evenly spread, and with both ends in full, where a curve's landmarks are."""
+        if len(self) <= size:
+            return self
+        spread = np.linspace(0, len(self) - 1, size - 10).astype(np.int64)
+        return self[np.unique(np.concatenate([spread, np.arange(5), len(self) - 1 - np.arange(5)]))]
+
+    def with_point(self, step: float, height: float, rounding: float) -> "Points":
+        return replace(
+            self,
+            steps=np.append(self.steps, step),
+            heights=np.append(self.heights, height),
+            rounding=np.append(self.rounding, rounding),
+        )
+
+    @cached_property
+    def skips(self) -> NDArray[np.bool_]:
+        """The points that repeat a rate in mid-slope, as where fp16 skipped an update and its step."""
+        skips = np.zeros(len(self), dtype=bool)
+        starts = self.levels
+        if self.interval > 1 or self.stair > 1 or len(starts) in (1, 2, len(self)):
+            return skips
+        begins, ends = starts[:-1], starts[1:]
+        after = self.heights[ends] - self.heights[begins]
+        before = np.append(after[0], after[:-1])
+        plain = (before * after > 0) & (np.minimum(abs(before), abs(after)) > 5 * self.rounding[begins])
+        for begin, end in np.stack([begins, ends], axis=1)[plain & (ends - begins > 1)][:10_000]:
+            skips[begin + 1 : end] = True
+        return skips if skips.sum() <= len(starts) / 3 else np.zeros_like(skips)
+
+    def without_skips(self) -> "Points":
+        """On the scheduler's own clock, from the first point on."""
+        return replace(self, steps=self.steps - np.cumsum(self.skips))[~self.skips]
+
+    def _by_stair(self) -> "Points":
+        """One point for each stair, if the rate moves only once in so many steps."""
+        starts = self.levels[1:]
+        if len(starts) < 2:
+            return self
+        rises = np.abs(self.heights[starts] - self.heights[starts - 1])
+        if np.median(rises - 3 * self.rounding[starts]) <= 0:  # rounding makes stairs too
+            return self
+        edges = self.steps[starts]
+        gaps = np.diff(edges)
+        usual = gaps[gaps <= np.median(gaps) + self.interval].mean()
+        if self.interval == 1:
+            # A log that begins at 0 shows its first stair whole.
+            stair = float(np.gcd.reduce(np.append(gaps, edges[0] * (self.first == 0)).astype(np.int64)))
+            origin = edges[0] % stair
+            if stair == 1:
+                return self
+        else:
+            regular = np.abs(gaps - usual) < self.interval
+            if usual < 1.2 * self.interval or len(gaps) < 2 or regular.mean() < 0.7:
+                return self
+            counts = np.append(0, np.cumsum(np.maximum(np.round(gaps / usual), 1)))
+            stair, origin = np.polyfit(counts, edges - (self.interval - 1) / 2, 1)
+            before = np.ceil((origin - self.first) / stair)
+            if before + counts[-1] + (self.last - edges[-1]) / stair > 2 * len(self):
+                return self
+            after = np.floor((self.last - edges[-1]) / stair)
+            numbers = np.arange(-before, counts[-1] + after + 1)
+            rows = self.levels[np.searchsorted(counts, numbers, side="right")]
+            steps = origin + stair * numbers
+            steps[0] = 0 if steps[0] < self.interval / 2 else steps[0]
+            return replace(self[rows], steps=steps, stair=float(stair))
+        numbers, rows = np.unique(np.floor((self.steps - origin) / stair), return_index=True)
+        return replace(self[rows], steps=np.maximum(origin + stair * numbers, 0), stair=stair)
