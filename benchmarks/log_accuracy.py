@@ -14,6 +14,18 @@ from lrexp.traces.sources import load
 GOALS = {"right shape": (0.95, 1.0), "fault found at its step": (0.95, 1.0), "false alarm": (0.0, 0.01)}
 
 
+def wrong_fields(planted: Case, found: Check) -> dict[str, float]:
+    """Those that are stated, and are off by more than fp16's lag, a row or 2% of the run or of the peak."""
+    plan, stated = planted.plan, {} if found.fit is None else found.fit.to_json()
+    steps, rate = max(plan.interval, plan.total / 50, 8), plan.peak / 50
+    slack = {"peak": rate, "floor": rate, "warmup": steps, "total": steps}
+    return {
+        name: stated[name]
+        for name, right in planted.fields.items()
+        if stated.get(name) is not None and abs(stated[name] - right) > slack[name]
+    }
+
+
 def outcomes(planted: Case, found: Check) -> dict[str, bool]:
     if planted.fault is not None:
         step, reach = planted.fault_step, planted.plan.interval
@@ -27,13 +39,16 @@ def outcomes(planted: Case, found: Check) -> dict[str, bool]:
     return {
         "right shape": shape == planted.shape,
         "no shape named, where there is one": shape is None and planted.shape is not None,
+        "a field stated wrongly": bool(wrong_fields(planted, found)),
         "false alarm": not found.clean,
     }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=1_000_000, help="the rules were tuned on seeds below 10,000")
+    parser.add_argument(
+        "--first-seed", type=int, default=1_000_000, help="the rules were tuned on seeds below 10,000"
+    )
     parser.add_argument("--traces", type=int, default=900)
     parser.add_argument("--misses", action="store_true", help="list each trace that got a wrong answer")
     arguments = parser.parse_args()
@@ -46,10 +61,15 @@ def main() -> int:
             found = check(load(path))
             scores = outcomes(planted, found)
             counts.update(scores.items())
-            if arguments.misses and any(scores.get(name) is (not low) for name, (low, _) in GOALS.items()):
+            wrong = wrong_fields(planted, found)
+            if arguments.misses and (
+                wrong or any(scores.get(name) is (not low) for name, (low, _) in GOALS.items())
+            ):
                 warned = [(each.rule, each.step) for each in found.findings if each.severity != "note"]
                 wanted = planted.shape or planted.fault_step
-                print(f"{seed} {planted.name}: wanted {wanted}, got {found.fit and found.fit.shape} {warned}")
+                print(
+                    f"{seed} {planted.name}: wanted {wanted}, got {found.fit and found.fit.shape} {warned} {wrong}"
+                )
     met = True
     for name in sorted({name for name, _ in counts}):
         hits, among = counts[name, True], counts[name, True] + counts[name, False]

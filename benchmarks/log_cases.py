@@ -1,10 +1,9 @@
 """Seeded logs with known answers: real schedulers, thinned and rounded as loggers do."""
 
-import json
 import random
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -41,6 +40,8 @@ class Run:
     shapes: dict[int, str | None]
     fault: str | None = None
     fault_step: int | None = None
+    # What the fit of a healthy run should state
+    fields: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -51,19 +52,20 @@ class Case:
     shape: str | None
     fault: str | None
     fault_step: int | None
+    fields: dict[str, float]
 
 
 def used(plan: Plan, build: Build, steps: int | None = None, every: float = 1) -> list[float]:
-    """The rates of a run whose scheduler is stepped once in `every` updates."""
+    """The rates of a run whose scheduler is stepped once in `every` updates, and the rate after its last."""
     optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=plan.peak, momentum=0.9)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # there is no model, so the optimizer never steps
         scheduler, rates = build(optimizer), []
-        for step in range(1, (steps or plan.total) + 1):
+        for step in range(steps or plan.total):
             rates.append(float(optimizer.param_groups[0]["lr"]))
-            for _ in range(int(step / every) - int((step - 1) / every) if step < (steps or plan.total) else 0):
+            for _ in range(int((step + 1) / every) - int(step / every)):
                 scheduler.step()
-    return rates
+    return [*rates, float(optimizer.param_groups[0]["lr"])]
 
 
 def hf(plan: Plan, name: str, **keys: object) -> Build:
@@ -83,7 +85,7 @@ def warmed(plan: Plan, then: Build, ramp: int | None = None) -> Build:
 
 def healthy(plan: Plan, rng: random.Random) -> Run:
     total, warmup, rest = plan.total, plan.warmup, plan.total - plan.warmup
-    decay, cycles, epoch = int(total * rng.uniform(0.15, 0.4)), rng.choice([2, 3, 4]), total // 20
+    decay, cycles, epoch = int(total * rng.uniform(0.15, 0.4)), rng.choice([2, 3, 4]), -(-total // 20)
     rise, growth, stair = rng.uniform(0.25, 0.45), rng.choice([1, 2]), int(total * rng.uniform(0.2, 0.3))
     first_cycle = total // (3 if growth == 1 else 7) + 1
     cosine = partial(sched.CosineAnnealingLR, T_max=rest, eta_min=plan.peak * rng.choice([0, 0.01, 0.1]))
@@ -118,7 +120,11 @@ def healthy(plan: Plan, rng: random.Random) -> Run:
     }  # fmt: skip
     name = rng.choice(list(kinds))
     build, shapes = kinds[name]
-    return Run(name, used(plan, build, every=epoch if name.endswith("epoch") else 1), {0: None, **shapes})
+    rates = used(plan, build, every=epoch if name.endswith("epoch") else 1)
+    fields = {"peak": plan.peak, "warmup": rates.index(max(rates))}
+    if "restarts" not in shapes.values():  # whose end is that of a cycle, until it has restarted
+        fields |= {"total": total, "floor": rates[-1]}
+    return Run(name, rates, {0: None, **shapes}, fields=fields)
 
 
 def faulty(plan: Plan, fault: str, rng: random.Random) -> Run:
@@ -127,7 +133,11 @@ def faulty(plan: Plan, fault: str, rng: random.Random) -> Run:
     step: int | None = resumed
     if fault == "duplicate-peak":
         rest = total - plan.warmup
-        then = partial(sched.CosineAnnealingLR, T_max=rest) if name == "cosine" else partial(sched.PolynomialLR, total_iters=rest)
+        then = (
+            partial(sched.CosineAnnealingLR, T_max=rest)
+            if name == "cosine"
+            else partial(sched.PolynomialLR, total_iters=rest)
+        )
         rates, step = used(plan, warmed(plan, then, ramp=plan.warmup - 1)), plan.warmup - 1  # type: ignore[arg-type]
     elif fault == "rebound":
         short = partial(sched.CosineAnnealingLR, T_max=resumed, eta_min=plan.peak * rng.choice([0, 0.1]))
@@ -139,16 +149,21 @@ def faulty(plan: Plan, fault: str, rng: random.Random) -> Run:
             later = used(plan, hf(replace(first, total=max(total, 2 * first.total)), name))[resumed:]
         else:
             later = used(plan, hf(replace(first, warmup=0), name), total - resumed)[: first.total - 1]
-        rates = used(plan, hf(first, name), resumed) + later
+        rates = used(plan, hf(first, name), resumed)[:-1] + later
     elif fault == "warmup-replay":
-        rates = used(plan, hf(plan, name), resumed) + used(plan, hf(plan, name), total - resumed)
+        rates = used(plan, hf(plan, name), resumed)[:-1] + used(plan, hf(plan, name), total - resumed)
     elif fault == "ends-early":  # stepped by each process, or on each micro-batch
         times = rng.choice([2, 4, 8])
         rates, step = used(plan, hf(plan, "linear"), every=1 / times), -(-total // times)
     elif fault == "invalid":  # a line that is not clamped at 0
         rates = used(plan, partial(sched.LambdaLR, lr_lambda=lambda s: 1 - s / (resumed - 0.5)))
     elif rng.random() < 0.5:
-        rates, step = used(plan, hf(replace(plan, warmup=max(plan.warmup, 20)), name), every=total // rng.randint(4, 8)), None
+        rates, step = (
+            used(
+                plan, hf(replace(plan, warmup=max(plan.warmup, 20)), name), every=total // rng.randint(4, 8)
+            ),
+            None,
+        )
     else:
         name, step = "a warm-up longer than the run", None
         rates = used(plan, hf(replace(plan, warmup=int(total * rng.uniform(1.2, 5))), "linear"))
@@ -164,17 +179,20 @@ def with_skips(rates: list[float], rng: random.Random) -> list[float]:
 
 
 def written(writer: str, rates: list[float], plan: Plan, spell: Callable[[float], str], since: int) -> str:
-    every = range(since + plan.interval, len(rates) + 1, plan.interval)
+    done = len(rates) - 1
+    every = range(since + plan.interval, done + 1, plan.interval)
     if writer == "csv":
-        return "step,lr\n" + "".join(f"{s},{spell(rates[s])}\n" for s in range(since, len(rates), plan.interval))
+        return "step,lr\n" + "".join(f"{s},{spell(rates[s])}\n" for s in range(since, done, plan.interval))
     if writer == "lightning":
-        return "epoch,lr-AdamW,step,loss\n" + "".join(f",{spell(rates[n - 1])},{n - 1},\n0,,{n - 1},1\n" for n in every)
+        return "epoch,lr-AdamW,step,loss\n" + "".join(
+            f",{spell(rates[n - 1])},{n - 1},\n0,,{n - 1},1\n" for n in every
+        )
     if writer == "megatron":
         line = " iteration {:8d}/{:8d} | learning rate: {} | lm loss: 1.0E+00 |\n"
-        return "".join(line.format(n, plan.total, spell(rates[min(n, len(rates) - 1)])) for n in every)
+        return "".join(line.format(n, plan.total, spell(rates[n])) for n in every)
     late = writer == "transformers before 4.51"
-    rows = ",".join(f'{{"learning_rate": {spell(rates[min(n - 1 + late, len(rates) - 1)])}, "step": {n}}}' for n in every)
-    return json.dumps({"global_step": len(rates), "max_steps": plan.total, "log_history": 0}).replace(": 0}", f": [{rows}]}}")
+    rows = ",".join(f'{{"learning_rate": {spell(rates[n - 1 + late])}, "step": {n}}}' for n in every)
+    return f'{{"global_step": {done}, "max_steps": {plan.total}, "log_history": [{rows}]}}'
 
 
 FAULTS = ("duplicate-peak", "rebound", "jump", "warmup-replay", "stuck-in-warmup", "ends-early", "invalid")
@@ -199,15 +217,27 @@ def case(seed: int) -> Case:
 
     rates, since, state = run.rates, 0, "finished"
     if fault is None:
-        state = rng.choices(["finished", "unfinished", "in warm-up", "begins late"], [5, 3, 1, 1])[0]
+        state = rng.choices(["finished", "unfinished", "in warm-up", "begins late"], [5, 3, bool(warmup), 1])[
+            0
+        ]
         if rng.random() < 0.25:
             rates, state = with_skips(rates, rng), f"{state}, fp16"
         if state.startswith("unfinished"):
             rates = rates[: int(total * rng.uniform(0.3, 0.9))]
         elif state.startswith("in warm-up"):
-            rates = rates[: max(int(warmup * rng.uniform(0.5, 0.95)), 3 * interval)]
+            rates = rates[: max(int(warmup * rng.uniform(0.5, 0.95)), 3 * interval + 1)]
         elif state.startswith("begins late"):
             since = int(total * rng.uniform(0.02, 0.15)) // interval * interval
-    shape = next((shape for step, shape in reversed(run.shapes.items()) if step < len(rates) - interval), None)
+    shape = next(
+        (shape for step, shape in reversed(run.shapes.items()) if step < len(rates) - 1 - interval), None
+    )
     name = f"{fault or 'healthy'}: {run.name}, {state}, {writer}, {rounding}, {plan}"
-    return Case(name, written(writer, rates, plan, ROUNDINGS[rounding], since), plan, shape, fault, run.fault_step)
+    return Case(
+        name,
+        written(writer, rates, plan, ROUNDINGS[rounding], since),
+        plan,
+        shape,
+        fault,
+        run.fault_step,
+        run.fields,
+    )

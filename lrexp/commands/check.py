@@ -16,7 +16,10 @@ from lrexp.traces.sources import load
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=options.SOURCE)
     parser.add_argument(
-        "--expect", choices=SHAPES, metavar="SHAPE", help=f"fail unless the shape is this: {', '.join(SHAPES)}"
+        "--expect",
+        choices=SHAPES,
+        metavar="SHAPE",
+        help=f"fail unless the shape is this: {', '.join(SHAPES)}",
     )
     parser.add_argument("--report", type=Path, metavar="FILE", help="write a page, with the faults marked")
     parser.add_argument("--column", metavar="NAME", help="the column, key or tag that holds the rate")
@@ -63,7 +66,9 @@ def _write_report(path: Path, name: str, found: Check) -> None:
 
     try:
         if path.exists() and not _is_page(path):
-            raise InputError(f"--report {path} exists and is not a page, so it is left alone. Name another file.")
+            raise InputError(
+                f"--report {path} exists and is not a page, so it is left alone. Name another file."
+            )
         path.parent.mkdir(parents=True, exist_ok=True)
         write_check_page(path, name, found)
     except OSError as error:

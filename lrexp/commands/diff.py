@@ -41,7 +41,10 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         comparison = compare_as(NAMES, first.trace, second.trace)
     except InputError as error:
-        about = (f"{label} is {path} ({extent(log)})." for label, path, log in zip("AB", paths, (first, second), strict=True))
+        about = (
+            f"{label} is {path} ({extent(log)})."
+            for label, path, log in zip("AB", paths, (first, second), strict=True)
+        )
         raise InputError(f"{error} {' '.join(about)}") from error
     if arguments.json:
         say_json({"format": FORMAT, **comparison.to_json()})
@@ -63,7 +66,9 @@ def _load(paths: Sequence[str], columns: Sequence[str], supplied: Supplied) -> l
     if len(columns) > 2:
         raise InputError("--column is given more than twice. Give it once, or once for A and once for B.")
     if len(columns) != 1:
-        return [load(path, column, supplied) for path, column in zip(paths, columns or [None] * 2, strict=True)]
+        return [
+            load(path, column, supplied) for path, column in zip(paths, columns or [None] * 2, strict=True)
+        ]
     logs, lacking = [], 0
     for path in paths:
         try:
@@ -88,7 +93,9 @@ def _show(comparison: Comparison, first: Log, second: Log) -> None:
     shared = counted(len(shared_rows(first.trace.steps, second.trace.steps)[0]), first.unit)
     say()
     if len(first.columns) != len(second.columns):
-        say(f"A has {counted(len(first.columns), 'parameter group')} and B has {len(second.columns)}. Those that both have count.")
+        say(
+            f"A has {counted(len(first.columns), 'parameter group')} and B has {len(second.columns)}. Those that both have count."
+        )
     if comparison.match:
         say(f"They match on the {shared} that both have.")
         return

@@ -52,7 +52,9 @@ def _rate_plot(found: Check) -> bytes:
         axes.plot(steps, rates, ".", color="#555555", markersize=3)
     if found.fit is not None and (decay := found.fit.arc.decay) is not None:
         points = found.fit.arc.points
-        start = points.steps[points.heights.argmax()] if found.fit.decay_start is None else found.fit.decay_start
+        start = (
+            points.steps[points.heights.argmax()] if found.fit.decay_start is None else found.fit.decay_start
+        )
         at = np.linspace(max(start, points.first), points.last, 300).round().astype(np.int64)
         fitted = decay.match.curve(at) * points.scale
         lines.append(draw(axes, at, fitted, color=COLOURS[1], linestyle=(0, (5, 2)), linewidth=1.3))
@@ -69,7 +71,11 @@ def _close_up(found: Check, finding: Finding) -> bytes | None:
         return None
     steps, rates = _logged(found)
     # Under a staircase, the stairs around it
-    stair = 1 if found.route is None else round(found.route.first.points.stair / found.route.first.points.interval)
+    stair = (
+        1
+        if found.route is None
+        else round(found.route.first.points.stair / found.route.first.points.interval)
+    )
     at, reach = int(np.searchsorted(steps, finding.step)), REACH * max(stair // 2, 1)
     near = slice(max(at - reach, 0), at + reach + 1)
     figure = Figure(figsize=(9, 2.1))

@@ -25,13 +25,19 @@ def schedule(found: Check) -> str:
     if fit is None:
         arc = route.first
         if arc.kind == "rising" and not route.turns:
-            rises = "a range test, which rises" if found.log.range_test else "unknown: the rate is still rising,"
+            rises = (
+                "a range test, which rises" if found.log.range_test else "unknown: the rate is still rising,"
+            )
             return f"{rises} up to {arc.points.scale:.4g}."
         if arc.kind == "exponential" and not route.turns:
             return "unknown: it decays exponentially, which is none of the known shapes."
         few = len(found.log.trace.steps) < 8
         return f"unknown: {'the points are too few' if few else 'no known shape explains the points'}."
-    parts = [_shape(fit), f"peak {fit.peak:.6g}" if fit.peak is not None else "peak unknown", _warmup(fit, unit)]
+    parts = [
+        _shape(fit),
+        f"peak {fit.peak:.6g}" if fit.peak is not None else "peak unknown",
+        _warmup(fit, unit),
+    ]
     parts.append("length unknown" if fit.total is None else f"length {counted(fit.total, unit)}")
     if fit.shape != "constant":
         parts.append("floor unknown" if fit.floor is None else f"floor {fit.floor:.6g}")
@@ -62,6 +68,8 @@ def caveats(found: Check) -> list[str]:
         decay, points = fit.arc.decay, fit.arc.points
         if leaves := next((turn for turn in route.turns if turn.kind != "restart"), None):
             notes.append(f"This describes the rates before {unit} {leaves.step:,}.")
+        elif not route.turns and points.last < found.log.trace.steps[-1] - 2 * points.stair:
+            notes.append(f"This describes the rates up to {unit} {points.last:,.0f}.")
         if points.stair > 1 and fit.shape != "step":
             notes.append(f"The rate changes only every {counted(round(points.stair), unit)}.")
         if decay is not None and decay.rivals:
@@ -80,14 +88,20 @@ def command(found: Check) -> tuple[str, str] | None:
     best = overrides(found)
     if best is None:
         return None
-    close = "Reproduce it" if best.gap <= TOLERANCE else f"Reproduce it, to within {best.gap * 100:.2g}% of the peak"
+    close = (
+        "Reproduce it"
+        if best.gap <= TOLERANCE
+        else f"Reproduce it, to within {best.gap * 100:.2g}% of the peak"
+    )
     if found.log.unit == "epoch":
         close += ", with a step for each epoch"
     return close, f"python -m lrexp.run {' '.join(best.words)}"
 
 
 def heading(finding: Finding, unit: str) -> str:
-    return f"{finding.severity}: {finding.rule}{'' if finding.step is None else f' at {unit} {finding.step:,}'}"
+    return (
+        f"{finding.severity}: {finding.rule}{'' if finding.step is None else f' at {unit} {finding.step:,}'}"
+    )
 
 
 def verdict(found: Check) -> str:

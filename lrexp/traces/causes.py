@@ -274,7 +274,11 @@ class _Pair:
         ours, theirs = self.ours, self.theirs
         if not (ours.decays and theirs.decays):
             return (
-                "has no decay" if ours.decays else f"decays, and {self.us} does not" if theirs.decays else None
+                "has no decay"
+                if ours.decays
+                else f"decays, and {self.us} does not"
+                if theirs.decays
+                else None
             )
         if abs(theirs.leave - ours.leave) > 1 and max(x.leave - x.top for x in (ours, theirs)) > 1:
             start, our_start = (self.step(x, x.leave) for x in (theirs, ours))

@@ -61,7 +61,9 @@ def compare_as(names: Names, first: Trace, second: Trace) -> Comparison:
     gaps = np.abs(theirs - ours).max(axis=1)[peaks > 0] / peaks[peaks > 0]
 
     # Most logs state no length. Two that have every step up to the same one are taken to end there.
-    end_together = all(x.dense and x.length in (None, len(rows)) and len(x.steps) == len(rows) for x in (first, second))
+    end_together = all(
+        x.dense and x.length in (None, len(rows)) and len(x.steps) == len(rows) for x in (first, second)
+    )
     starts: list[int] = []
     causes: dict[str, Cause] = {}
     for group in range(groups):

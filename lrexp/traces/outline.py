@@ -55,8 +55,13 @@ class Outline:
         return float(self.rounding.max()) / self.peak
 
     @cached_property
+    def drift(self) -> float:
+        """torch computes each rate from the last, so its errors add up along a ramp."""
+        return ARITHMETIC * float(np.sqrt(self.rates.argmax() + 1))
+
+    @cached_property
     def at_peak(self) -> NDArray[np.bool_]:
-        return self.heights >= 1 - ARITHMETIC
+        return self.heights >= 1 - self.drift
 
     @cached_property
     def top(self) -> int:
@@ -105,7 +110,7 @@ class Outline:
         if self.top == 0 or not self.decays or self.leave == self.top or self.stair > 1:
             return False
         # A healthy cosine's first drop is a quarter of its second, and rounding can hide it.
-        if 1 - self.heights[self.leave + 1] <= 8 * (2 * self.blur + ARITHMETIC):
+        if 1 - self.heights[self.leave + 1] <= 8 * (2 * self.blur + self.drift):
             return None
         return self.leave == self.top + 1
 

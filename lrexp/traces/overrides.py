@@ -47,7 +47,9 @@ def _candidates(fit: Fit, total: int) -> list[tuple[str, dict[str, Any]]]:
     arc = fit.arc
     warmup = fit.warmup
     if warmup is None:  # the log begins after it
-        warmup = 0 if arc.decay is None or arc.decay.start is None or fit.shape == "wsd" else arc.decay.start.value
+        warmup = (
+            0 if arc.decay is None or arc.decay.start is None or fit.shape == "wsd" else arc.decay.start.value
+        )
     keys: dict[str, Any] = {"warmup": max(round(warmup), 0)}
     if keys["warmup"]:
         start = (arc.ramp.start if arc.ramp is not None else None) or 0.0
@@ -61,7 +63,11 @@ def _candidates(fit: Fit, total: int) -> list[tuple[str, dict[str, Any]]]:
     if fit.decay_end not in (None, total):
         floor = {"decay": (fit.decay_end or 0) - keys["warmup"], **floor}
     plain = (form, {**keys, **floor})
-    return [("onecycle", {**keys, "shape": form, "min_lr": fit.floor}), plain] if fit.shape == "onecycle" else [plain]
+    return (
+        [("onecycle", {**keys, "shape": form, "min_lr": fit.floor}), plain]
+        if fit.shape == "onecycle"
+        else [plain]
+    )
 
 
 def _try(fit: Fit, total: int, name: str, keys: dict[str, Any]) -> Overrides | None:

@@ -100,17 +100,17 @@ def _duplicate_peak(log: Log, route: Route) -> Iterator[Finding]:
         return
     if points.interval > 1 or log.epoch_ends:
         return
-    top = int(points.heights.argmax())
-    near = points[max(top - 1, 0) : top + 4]
+    # Numbered afresh, because only the points around the peak have to be consecutive
+    outline = Outline(np.arange(len(points)), points.heights, points.rounding, whole=False)
+    near = points[max(outline.top - 1, 0) : outline.top + 3]
     # A skipped update looks the same, so where there are others this is one more.
     if np.any(np.diff(near.steps) > points.stair) or points[points.levels[1] :].skips.any():
         return
-    outline = Outline(np.arange(len(near)), near.heights, near.rounding, whole=False)
     if outline.duplicate_peak:
         unit = log.unit if points.stair == 1 else f"stair of {points.stair:,.0f} steps"
         yield Finding(
             "duplicate-peak",
-            round(near.steps[outline.top]),
+            round(points.steps[outline.top]),
             f"The warm-up reaches the peak one {unit} early and stays there for two. Most likely its ramp "
             "divides by W - 1; divide by W. DeepSpeed's WarmupDecayLR does this by itself. "
             "On a long run the cost is slight.",
@@ -122,14 +122,16 @@ def _turns(route: Route) -> Iterator[Finding]:
         turns: list[Turn] = [turn for turn in route.turns if turn.kind == rule]
         if turns:
             again = f" It happens {counted(len(turns) - 1, 'more time')}." if len(turns) > 1 else ""
-            yield Finding(rule, turns[0].step, message.format(before=turns[0].before, after=turns[0].after) + again)
+            yield Finding(
+                rule, turns[0].step, message.format(before=turns[0].before, after=turns[0].after) + again
+            )
 
 
 def _stuck(log: Log, route: Route) -> Iterator[Finding]:
     points, length = route.first.points, log.trace.length
     if route.turns or route.first.kind != "rising" or log.range_test:
         return
-    ended = length is not None and log.done >= length
+    ended = length is not None and log.done + points.interval > length
     highest = f"{points.scale:.4g}"
     if _ramp_in_stairs(points) and (length is None or ended or points.heights[0] == 0):
         yield Finding(
@@ -166,6 +168,10 @@ def _ends_early(log: Log, route: Route | None) -> Iterator[Finding]:
         return
     step, run = int(outline.steps[first]), max(log.done, length or 0)
     unit = 2 * float(outline.rounding[first])
+    if route is not None and route.last.kind == "step" and len(route.last.points.levels) > 2:
+        # So few values do not show that they are rounded, but the last of 0.001, 0.0001 and 0.0 may be.
+        lowest = f"{outline.rates[first - 1]:.0e}"
+        unit = max(unit, outline.rates[first - 1] * (float(lowest) == outline.rates[first - 1]))
     if route is None:  # nothing but zeros, which fp16's skips explain at the start of a run
         if unit or (log.done < 30 and log.done != length):
             return

@@ -65,7 +65,9 @@ def load(source: str | os.PathLike[str], column: str | None = None, supplied: Su
         return log
     origin = run.origin()
     trace = replace(log.trace, length=origin.total_steps)
-    return replace(log, source="lrexp", trace=trace, length_assumed=False, range_test="rangetest" in origin.schedule)
+    return replace(
+        log, source="lrexp", trace=trace, length_assumed=False, range_test="rangetest" in origin.schedule
+    )
 
 
 def _event_files(folder: Path) -> list[Path]:
@@ -81,7 +83,9 @@ def _event_files(folder: Path) -> list[Path]:
 
 def _from_text(text: str, path: Path, column: str | None, supplied: Supplied) -> Log:
     broken_json = None
-    if re.match(r"\s*(\{|\[\s*[\[{]|//|/\*)", text) and not re.match(r"\s*\{[^\n]*\}[ \t,]*\n\s*\{", text[: 2**20]):
+    if re.match(r"\s*(\{|\[\s*[\[{]|//|/\*)", text) and not re.match(
+        r"\s*\{[^\n]*\}[ \t,]*\n\s*\{", text[: 2**20]
+    ):
         try:
             return _from_json(json_text.parse_document(text), path, column, supplied)
         except json.JSONDecodeError as error:
@@ -128,7 +132,9 @@ def _from_json(document: object, path: Path, column: str | None, supplied: Suppl
         return maxtext_config.read_maxtext(document, path, column, supplied)
     table = records.of_values([document], column)
     if choose(list(table.cells), column).step is None:
-        raise InputError("it is one JSON object, but no trainer_state.json and no DeepSpeed or MaxText config")
+        raise InputError(
+            "it is one JSON object, but no trainer_state.json and no DeepSpeed or MaxText config"
+        )
     return _from_records("jsonl", table, column)
 
 

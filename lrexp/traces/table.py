@@ -32,11 +32,15 @@ def read_table(path: Path) -> Table:
         lower = [] if header is None else [name.lower() for name in header.names]
         if header is None or not {"step", "lr"} <= set(lower):
             raise InputError("it has no header with the columns step and lr")
-        groups = [pick(header.names, name) for name in takewhile(lower.__contains__, map(rate_column, count()))]
+        groups = [
+            pick(header.names, name) for name in takewhile(lower.__contains__, map(rate_column, count()))
+        ]
         step = pick(header.names, "step")
         loss = [LooseColumn(pick(header.names, "loss"))] if "loss" in lower else []
         table = read_columns(text, header, [StepColumn(step), *map(RateColumn, groups), *loss])
         rates = [table[name] for name in groups]
         ordered = order(table[step].values, rates, rated_rows(rates, groups[0]))
     trace = replace(ordered.trace, length=len(ordered.rows) if ordered.trace.dense else None)
-    return Table(trace, table[loss[0].name].values[ordered.rows] if loss else np.full(len(ordered.rows), np.nan))
+    return Table(
+        trace, table[loss[0].name].values[ordered.rows] if loss else np.full(len(ordered.rows), np.nan)
+    )

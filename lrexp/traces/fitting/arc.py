@@ -36,13 +36,21 @@ def fit_arc(points: Points, length: int | None = None) -> Arc:
         return _level(points, top, "step")
     # A run's first rate is on its decay, if nothing holds it.
     falling = points if leave == 0 and points.first == 0 else points[leave + 1 :]
+    if top < leave > len(points) - 6 and points.spacing == 1:  # and so is the last of a hold
+        falling = points[leave:]
     for decay in decays(falling, length):
+        if stepped and decay.form == "exponential":
+            break
         if arc := _join(points, top, leave, decay):
             return arc
     if leave == top and len(falling) < 5:  # too few without the highest, which may be on the decay
         for decay in decays(points[top:], length):
             if arc := _join(points, top, leave, decay):
                 return arc
+    if points.heights[-1] == 0 and (used := int(points.levels[-1])) > leave + 3:
+        arc = fit_arc(points[:used], None)  # as where MaxText's run outlasts its schedule
+        if arc.decay is not None:
+            return arc
     if stepped:
         return _level(points, top, "step")
     after = points[leave:]
@@ -54,7 +62,7 @@ def fit_arc(points: Points, length: int | None = None) -> Arc:
 
 def _stays(points: Points, top: int) -> bool:
     """Whether the last rate is held for longer than rounding or a skipped update explains."""
-    held = len(points) - top
+    held = len(points) - top - (top > 0 and points.unseen > 0)
     if top == 0 or points.rounding[top] == 0:
         return held > (2 if top and points.spacing == 1 else 1) or (held == 2 and len(points) < 20)
     before = top - int(points.levels[-2])
@@ -85,10 +93,18 @@ def _falls_in_steps(points: Points) -> str | None:
     with np.errstate(all="ignore"):
         ratios = heights[1:] / heights[:-1]
         slack = ratios * 2 * (rounding[1:] / heights[1:] + rounding[:-1] / heights[:-1]) + EXACT
-    if len(ratios) > 1 and np.all(np.abs(ratios - ratios[0]) <= slack + slack[0]) and ratios[0] < 1 - 10 * slack[0]:
+    if (
+        len(ratios) > 1
+        and np.all(np.abs(ratios - ratios[0]) <= slack + slack[0])
+        and ratios[0] < 1 - 10 * slack[0]
+    ):
         return "by a ratio"
     # The last fall may stop at a lowest rate.
-    return "by much" if np.all(ratios[: max(len(ratios) - 1, 1)] <= (0.95 if len(ratios) == 1 else 0.8)) else None
+    return (
+        "by much"
+        if np.all(ratios[: max(len(ratios) - 1, 1)] <= (0.95 if len(ratios) == 1 else 0.8))
+        else None
+    )
 
 
 def _join(points: Points, top: int, leave: int, decay: Decay) -> Arc | None:
@@ -106,13 +122,19 @@ def _join(points: Points, top: int, leave: int, decay: Decay) -> Arc | None:
         return None
     if not on_decay and not holds:
         ramp = fit_ramp(points[: top + 1], decay.at, points.steps[top + 1], None)
-        if above or top < 2 or (ramp.match is not None and not (ramp.match.lag and top > 3 and _exact(points[:top]))):
+        if (
+            above
+            or top < 2
+            or (ramp.match is not None and not (ramp.match.lag and top > 3 and _exact(points[:top])))
+        ):
             return _meeting(points, ramp, decay, top + 1)
         holds = True
     if holds:
         starts = _descent(decay.at, height, step - points.spacing, points.steps[leave + 1])
         return replace(_level(points, top, decay.form), decay=decay, held=(points.steps[top], starts))
-    return _meeting(points, fit_ramp(points[:top], decay.at, points.steps[top], None) if top else None, decay, top)
+    return _meeting(
+        points, fit_ramp(points[:top], decay.at, points.steps[top], None) if top else None, decay, top
+    )
 
 
 def _exact(rising: Points) -> bool:
@@ -147,7 +169,7 @@ def _crested(points: Points, top: int, decay: Decay, start: Estimate, on_ramp: b
     peak = decay.height(start.value - start.doubt)
     rising = points[: top + on_ramp]
     on_top = not on_ramp and points.steps[top] < start.value
-    if on_top:
+    if on_top or (not on_ramp and abs(points.steps[top] - start.value) < 1e-3):
         peak = Estimate(float(points.heights[top]), max(float(points.rounding[top]), min(peak.doubt, 1e-4)))
     ramp = None
     if len(rising):
@@ -155,4 +177,6 @@ def _crested(points: Points, top: int, decay: Decay, start: Estimate, on_ramp: b
         # timm's cosine starts at step 0, and its ramp joins it on the way down.
         if ramp.end is not None and ramp.end > start.value + start.doubt + 2 * points.stair:
             return _meeting(points, ramp, decay, len(rising))
-    return Arc(points, decay.form, ramp, peak, decay, (points.steps[top] if on_top else start.value, start.value))
+    return Arc(
+        points, decay.form, ramp, peak, decay, (points.steps[top] if on_top else start.value, start.value)
+    )

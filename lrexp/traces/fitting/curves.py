@@ -44,7 +44,9 @@ SQRT = Form("sqrt", lambda u, start: -np.sqrt(np.maximum(u - start, 0)), {"start
 INVERSE_SQRT = Form(
     "inverse_sqrt", lambda u, start: np.maximum(u - start, 1e-12) ** -0.5, {"start": _BEFORE}, False
 )
-EXPONENTIAL = Form("exponential", lambda u, pace: np.exp(-pace * u), {"pace": [0.01, 0.1, 1, 3, 10, 30]}, False)
+EXPONENTIAL = Form(
+    "exponential", lambda u, pace: np.exp(-pace * u), {"pace": [0.01, 0.1, 1, 3, 10, 30]}, False
+)
 LOG = Form("log", lambda u, start: -np.log(np.maximum(u - start, 1e-12)), {"start": _BEFORE})
 
 
@@ -154,13 +156,17 @@ def solve(trial: Trial, points: Points, noise: Floats) -> Curve | None:
             centre, mean = np.zeros((len(tried), 1)), held["offset"]
         else:
             centre, mean = basis @ weights[:, None] / weights.sum(), points.heights @ weights / weights.sum()
-        size = ((basis - centre) @ (weights * (points.heights - mean)) / ((basis - centre) ** 2 @ weights))[:, None]
+        size = ((basis - centre) @ (weights * (points.heights - mean)) / ((basis - centre) ** 2 @ weights))[
+            :, None
+        ]
         offset = mean - size * centre
         residuals = (offset + size * basis - points.heights) / noise
         return np.hstack([size, offset, *rest]), np.where(np.abs(residuals) < 1e12, residuals, 1e12)
 
     with np.errstate(all="ignore"):
-        grid = np.array(list(itertools.product(*(trial.form.guesses[name] for name in free))), dtype=np.float64)
+        grid = np.array(
+            list(itertools.product(*(trial.form.guesses[name] for name in free))), dtype=np.float64
+        )
         best = grid[(project(grid)[1] ** 2).sum(axis=1).argmin()]
         if free:
             # Here, because the import takes longer than all else that a straight line needs

@@ -21,6 +21,10 @@ class Estimate:
     value: float
     doubt: float = 0.0
 
+    @property
+    def whole(self) -> bool:
+        return abs(self.value - round(self.value)) <= self.doubt
+
 
 def _end(curve: Curve) -> float:
     if curve.form in FLOORED:
@@ -100,15 +104,21 @@ def decays(falling: Points, length: int | None) -> Iterator[Decay]:
         Trial(curves.EXPONENTIAL),
         Trial(curves.SQRT),
         *(Trial(curves.POLYNOMIAL, end, floor) for end in ends for floor in (zero, {})),
+        # A root falls so steeply at its end that no search finds one that ends on a point.
+        Trial(curves.POLYNOMIAL, assumed={"end": moving.last}),
     ]
     for found in matches(trials, moving, _plausible, landed):
         for match in found:
             close = (x.curve.form for x in found if x.cost <= 1.35 * match.cost)
-            rivals = tuple(dict.fromkeys(x for x in close if x not in (match.curve.form, "polynomial", "sqrt")))
+            rivals = tuple(
+                dict.fromkeys(x for x in close if x not in (match.curve.form, "polynomial", "sqrt"))
+            )
             yield Decay(match, rivals)
     # A last point can be the first on the floor.
     if landed is None and len(falling) > 3:
-        for found in matches([Trial(curves.LINEAR), Trial(curves.SQRT)], falling[:-1], _plausible, falling[-1:]):
+        for found in matches(
+            [Trial(curves.LINEAR), Trial(curves.SQRT)], falling[:-1], _plausible, falling[-1:]
+        ):
             yield from (Decay(match) for match in found if not match.lag)
     if len(moving) == 2 and length is not None:
         line = solve(Trial(curves.LINEAR), moving, moving.rounding + EXACT)
@@ -123,7 +133,10 @@ def _plausible(match: Match) -> bool:
     if curve["size"] <= 0 or (curve.form in FLOORED and curve["offset"] < -EXACT):
         return False
     if curve.form == "polynomial":
-        return 0.2 < curve["power"] < 6 and abs(curve["power"] - 1) > (0.05 if match.lag else 0.005)
+        bent = abs(curve["power"] - 1) > (0.05 if match.lag else 0.005) + min(
+            match.doubt(lambda x: x["power"]), 0.2
+        )
+        return 0.2 < curve["power"] < 6 and bent
     if curve.form == "cosine" and curve["end"] <= curve["start"]:
         return False
     # No decay starts before the run does.

@@ -1,5 +1,6 @@
 """The schedule that explains a trace."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,7 +50,11 @@ def fit_route(route: Route, length: int | None, done: int) -> Fit | None:
     first = _fit_arc(route.first, None, round(route.first.points.last) + 1, whole=False)
     last = route.last.decay
     total = length
-    if total is None and last is not None and last.end.value <= done + route.last.points.spacing + last.end.doubt:
+    if (
+        total is None
+        and last is not None
+        and last.end.value <= done + route.last.points.spacing + last.end.doubt
+    ):
         total = max(round(last.end.value), done) if last.end.doubt < SETTLED * done else None
     if first is None:
         return Fit("restarts", None, None, total, None, route.first)
@@ -62,8 +67,14 @@ def _fit_arc(arc: Arc, length: int | None, done: int, whole: bool) -> Fit | None
         return None
     if arc.kind == "rising":
         # Only one shape has a cosine ramp.
-        sure = ramp is not None and ramp.form == "cosine" and ramp.match is not None and not ramp.match.lag
-        return Fit("onecycle", None, None, length, None, arc) if sure and len(points) > 5 else None
+        match = ramp.match if ramp is not None and ramp.form == "cosine" else None
+        # Until it levels out, a rough cosine could be any parabola.
+        sure = (
+            match is not None
+            and len(points) > 5
+            and (not match.lag or match.curve["end"] < 1.5 * points.last)
+        )
+        return Fit("onecycle", None, None, length, None, arc) if sure else None
     warmup = _warmup(arc)
     peak = None if arc.peak is None else _settled(arc.peak, arc.peak.value, points.scale)
     end, floor = (None, None) if decay is None else _ending(arc, decay, length if whole else None, done)
@@ -89,9 +100,16 @@ def _warmup(arc: Arc) -> int | None:
     start = arc.decay.start if arc.decay is not None else None
     if start is not None and start.doubt < 1 + points.unseen and held is not None:
         # A cosine shows its own start, unless it follows a hold.
-        if (ramp.end is None and held[0] == held[1]) or abs((ramp.end or held[0]) - start.value) < 1.5 * points.stair:
+        if (ramp.end is None and held[0] == held[1]) or abs(
+            (ramp.end or held[0]) - start.value
+        ) < 1.5 * points.stair:
             return round(start.value)
-    if ramp.end is not None and held is not None and start is None and held[1] - ramp.end < 1.5 * points.stair:
+    if (
+        ramp.end is not None
+        and held is not None
+        and start is None
+        and held[1] - ramp.end < 1.5 * points.stair
+    ):
         return round(held[1])
     return None if ramp.end is None else round(ramp.end)
 
@@ -103,9 +121,13 @@ def _shape(arc: Arc, warmup: int | None, run: float) -> str | None:
     if held is not None:
         hold = held[1] - (held[0] if warmup is None else warmup)
         if decay is not None and decay.start is not None:
-            hold -= min(decay.start.doubt, held[1] - held[0] if decay.exact else hold) if held[0] < held[1] else 0
+            hold -= (
+                min(decay.start.doubt, held[1] - held[0] if decay.exact else hold) if held[0] < held[1] else 0
+            )
             # Where no point is on the hold, skipped updates could explain a short one.
             hold -= (10 + decay.start.doubt) * (held[0] == held[1])
+        if held[0] == 0 and hold < min(10, run / 10):  # the updates that fp16 skips at the start
+            hold = 0
         if hold > max(2 * arc.points.stair, 0.02 * run) + 1e-6 or (kind == "sqrt" and ramp is None):
             return "wsd"
     if kind in ("linear", "cosine") and ramp is not None and warmup is not None:
@@ -120,34 +142,52 @@ def _ending(arc: Arc, decay: Decay, length: int | None, done: int) -> tuple[int 
     landed = len(points.levels) < len(points) and points.moves[-1] == 0 and end.value < points.last
     if landed or decay.has_floor:
         floor = Estimate(points.heights[-1], points.rounding[-1]) if landed else decay.floor
-        settled = end.doubt <= max(SETTLED * end.value, 1 + points.unseen)
+        settled = end.doubt < max(SETTLED * end.value, 1 + points.unseen)
         return round(end.value) if settled else None, _settled(floor, 1, points.scale)
     if decay.form not in ("linear", "sqrt"):
         return None, None
     # A line does not show where it will stop, so there has to be another sign.
-    whole_step = abs(end.value - round(end.value)) <= end.doubt
-    if length is not None:
-        lag = 0 if points.interval == 1 and points.stair == 1 and points.moves.all() else min(20, length / 10)
-        if end.value < length or (whole_step and end.value <= length + max(lag, 1) + end.doubt):
-            return min(round(end.value), length), 0.0
-        # A one-cycle schedule lands on its last step.
-        height = decay.late(length - 1 if decay.late(length - 1) < 1e-5 else length)
-        return length, _settled(Estimate(height, decay.height(length).doubt), 1, points.scale)
+    return _line_in_run(arc, decay, length) if length is not None else _line_near_end(arc, decay, done)
+
+
+def _line_in_run(arc: Arc, decay: Decay, length: int) -> tuple[int, float | None]:
+    points, end = arc.points, decay.end
+    lag = 0 if points.spacing == 1 and points.moves.all() else min(20, length / 10)
+    if end.value < length - 1 or (end.whole and end.value <= length + lag + end.doubt):
+        return min(round(end.value), length), 0.0
+    # Some schedules land on their last step and some after it. A floor is the rounder number.
+    floors = {step: _late_rate(arc, decay, step) for step in (length, length - 1) if step < end.value}
+    step = min(floors, key=lambda step: len(f"{floors[step] or math.pi:.12e}".partition("e")[0].rstrip("0")))
+    return step, floors[step]
+
+
+def _line_near_end(arc: Arc, decay: Decay, done: int) -> tuple[int | None, float | None]:
+    points, end = arc.points, decay.end
     reach = points.last + points.spacing
-    start = arc.ramp.start if arc.ramp is not None else None
-    if start and (points.heights[-1] >= start >= decay.late(reach) - 1e-9) and end.value > reach + points.spacing:
-        back = end.value - (end.value - points.last) * start / points.heights[-1]  # to where it began
+    # DeepSpeed's cycle ends where it began.
+    start = arc.ramp.start if arc.ramp is not None and (arc.ramp.end or 0) > done / 5 else None
+    if (
+        start
+        and decay.form == "linear"
+        and points.heights[-1] >= start - 1e-9
+        and start >= decay.late(reach) - 1e-9 > 0
+    ):
+        back = end.value - (end.value - points.last) * start / points.heights[-1]
         return round(back), _settled(Estimate(start, 1e-9), 1, points.scale)
-    if end.value > points.last + min(3 * points.spacing, max(points.last / 10, 1.5 * points.spacing)) + end.doubt:
+    if end.value > reach + min(2 + points.spacing / 4, points.last / 15) + end.doubt:
         return None, None
-    if whole_step or points.spacing > 1:
+    if end.whole:
         return round(end.value), 0.0
-    return done, _settled(Estimate(decay.late(done), decay.height(done).doubt), 1, points.scale)
+    return (None, None) if points.spacing > 1 else _line_in_run(arc, decay, done)
+
+
+def _late_rate(arc: Arc, decay: Decay, step: int) -> float | None:
+    return _settled(Estimate(decay.late(step), decay.height(step).doubt), 1, arc.points.scale)
 
 
 def _settled(height: Estimate, of: float, scale: float) -> float | None:
     """The rate with the fewest digits that the doubt allows."""
-    doubt = max(height.doubt, 1e-11) * scale
+    doubt = max(height.doubt, 1e-8 * height.value, 1e-11) * scale
     if doubt > SETTLED * of * scale:
         return None
     rate = float(height.value * scale)

@@ -27,7 +27,11 @@ class Match:
         slack = 2 * points.rounding + EXACT
         if self.lag:
             around = (np.abs(self.curve(points.steps + x) - heights) for x in (-self.lag, self.lag))
-            slack = slack + ROUGH + np.minimum(np.maximum(*around), MOST)
+            # A ramp is steep, and its form decides less.
+            most = MOST if self.curve["size"] > 0 else 3 * MOST
+            # The lag bends the whole fit a little, also where the curve is flat.
+            bend = self.lag / self.curve.span * np.ptp(self.curve.points.heights) / 8
+            slack = slack + ROUGH + np.minimum(np.maximum(*around) + bend, most)
         return np.asarray(np.abs(heights - points.heights) <= slack)
 
     def doubt(self, quantity: Callable[[Curve], float]) -> float:
@@ -41,7 +45,8 @@ class Match:
         if self.lag:
             return float(max(self.curve.misfit, 1e-3) * 1.6**trial.freedom)
         # Rounding alone leaves a misfit of about 0.58.
-        return float(max(self.curve.misfit, 0.6) * 1.15**trial.freedom)
+        expected = 0.6 * np.mean(self.curve.points.rounding / self.curve.noise)
+        return float(max(self.curve.misfit, expected, 1e-4) * 1.15**trial.freedom)
 
 
 def matches(
@@ -58,14 +63,15 @@ def matches(
         views.append((moving.without_skips(), 0.0, skipped))
     # Where every update is logged and none repeats a rate, nothing lags.
     lagless = moving.interval == 1 and span == len(moving) - 1 and len(moving.levels) == len(moving)
-    views.append((moving, 1e-9 if lagless else max(1.5, span / 100, moving.unseen), 0))
+    if np.ptp(moving.heights) > MOST:  # anything is a rough match for less
+        views.append((moving, 1e-9 if lagless else max(2.5, span / 100, moving.unseen), 0))
     for points, lag, skipped in views:
         sample = points.sample()
         noise = sample.rounding + (ROUGH if lag else EXACT)
         rest = None if landed is None else replace(landed, steps=landed.steps - skipped)
         found = []
         for trial in trials:
-            if len(sample) <= trial.freedom or (curve := solve(trial, sample, noise)) is None:
+            if len(sample) <= trial.freedom + 2 * bool(lag) or (curve := solve(trial, sample, noise)) is None:
                 continue
             match = _landing(Match(curve, lag, skipped), rest)
             if match and match.covers(sample).all() and plausible(match) and match.covers(points).all():

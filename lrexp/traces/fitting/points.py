@@ -24,6 +24,8 @@ class Points:
     interval: float
     # Where the rate is held through each epoch, a point stands for this many steps.
     stair: float = 1.0
+    # How far from its true step a point may then stand
+    unseen: float = 0.0
 
     @classmethod
     def of(cls, trace: Trace) -> "Points | None":
@@ -70,11 +72,6 @@ class Points:
     def spacing(self) -> float:
         return max(self.interval, self.stair)
 
-    @property
-    def unseen(self) -> float:
-        """How far from its true step a point may stand: a sparse log misses the edges of stairs."""
-        return self.interval if self.stair > 1 and self.interval > 1 else 0.0
-
     def sample(self, size: int = 200) -> "Points":
         """Evenly spread, and with both ends in full, where a curve's landmarks are."""
         if len(self) <= size:
@@ -115,31 +112,41 @@ class Points:
         if len(starts) < 2:
             return self
         rises = np.abs(self.heights[starts] - self.heights[starts - 1])
-        if np.median(rises - 3 * self.rounding[starts]) <= 0:  # rounding makes stairs too
+        held = np.diff(self.levels) > 1
+        # Rounding makes stairs too.
+        if not held.any() or np.median((rises - 3 * self.rounding[starts])[held]) <= 0:
             return self
         edges = self.steps[starts]
-        gaps = np.diff(edges)
-        usual = gaps[gaps <= np.median(gaps) + self.interval].mean()
-        if self.interval == 1:
-            # A log that begins at 0 shows its first stair whole.
-            stair = float(np.gcd.reduce(np.append(gaps, edges[0] * (self.first == 0)).astype(np.int64)))
-            origin = edges[0] % stair
-            if stair == 1:
-                return self
-        else:
-            regular = np.abs(gaps - usual) < self.interval
-            if usual < 1.2 * self.interval or len(gaps) < 2 or regular.mean() < 0.7:
-                return self
-            counts = np.append(0, np.cumsum(np.maximum(np.round(gaps / usual), 1)))
-            stair, origin = np.polyfit(counts, edges - (self.interval - 1) / 2, 1)
-            before = np.ceil((origin - self.first) / stair)
-            if before + counts[-1] + (self.last - edges[-1]) / stair > 2 * len(self):
-                return self
-            after = np.floor((self.last - edges[-1]) / stair)
-            numbers = np.arange(-before, counts[-1] + after + 1)
-            rows = self.levels[np.searchsorted(counts, numbers, side="right")]
-            steps = origin + stair * numbers
-            steps[0] = 0 if steps[0] < self.interval / 2 else steps[0]
-            return replace(self[rows], steps=steps, stair=float(stair))
+        # A log that begins at 0 shows its first stair whole.
+        stair = float(np.gcd.reduce(np.append(np.diff(edges), edges[0] * (self.first == 0)).astype(np.int64)))
+        if self.interval > 1 or stair == 1 or stair < np.diff(edges).min() / 4:
+            blurred = self._by_blurred_stair(edges)
+            if blurred is not self or self.interval > 1 or stair == 1:
+                return blurred
+        origin = edges[0] % stair
         numbers, rows = np.unique(np.floor((self.steps - origin) / stair), return_index=True)
         return replace(self[rows], steps=np.maximum(origin + stair * numbers, 0), stair=stair)
+
+    def _by_blurred_stair(self, edges: Floats) -> "Points":
+        """The same, where a sparse log or skipped updates have moved the edges of the stairs."""
+        gaps = np.diff(edges)
+        usual = gaps[gaps <= np.median(gaps) + self.interval].mean()
+        blur = self.interval + min(usual // 10, 4)
+        regular = len(gaps) > 1 and np.mean(np.abs(gaps - usual) < blur) >= 0.7
+        # Rounding's first stair is half as long as the others.
+        if not regular or usual < max(1.2 * self.interval, 2) or edges[0] < 0.8 * usual:
+            return self
+        counts = np.append(0, np.cumsum(np.maximum(np.round(gaps / usual), 1)))
+        stair, origin = np.polyfit(counts, edges - (self.interval - 1) / 2, 1)
+        before, after = (
+            max(np.ceil((origin - self.first - blur) / stair), 1),
+            (self.last - edges[-1]) // stair,
+        )
+        if before + counts[-1] + after > 2 * len(self):
+            return self
+        numbers = np.arange(-before, counts[-1] + after + 1)
+        rows = self.levels[np.searchsorted(counts, numbers, side="right")]
+        steps = origin + stair * numbers
+        if steps[0] < min(blur, stair / 2):
+            steps -= steps[0]
+        return replace(self[rows], steps=steps, stair=float(stair), unseen=float(blur))

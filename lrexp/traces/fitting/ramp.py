@@ -28,10 +28,13 @@ def fit_ramp(
     points: Points, then: Callable[[float], float] | None, before: float, crest: tuple[float, float] | None
 ) -> Ramp:
     """`points` rise, and meet the heights of `then` by the step `before`, at `crest` if that is known."""
+    first_seen = points.first
     seen_start = float(points.heights[0]) if points.first == 0 else None
     # Updates that fp16 skips at the start repeat the first rate.
     first_move = int(points.levels[1]) if len(points.levels) > 1 else len(points)
-    if first_move > 1 and (first_move == len(points) or points.rounding[0] < np.ptp(points.heights[: first_move + 1]) / 4):
+    if first_move > 1 and (
+        first_move == len(points) or points.rounding[0] < np.ptp(points.heights[: first_move + 1]) / 4
+    ):
         points = points[first_move - 1 :]
     origin = round(points.first) if points.heights[0] == 0 and points.spacing == 1 else None
     adjacent = before if then is not None and before - points.last <= points.stair + 1e-6 else None
@@ -48,12 +51,18 @@ def fit_ramp(
         if abs(zero - round(zero)) <= doubt < 0.3 and not match.lag:
             origin = round(zero)
         if start is None:
-            start = curve.at(0) if zero < -doubt else 0.0
+            # A lag only lowers a ramp, so its first rate can show a start above 0 where its fit does not.
+            least = (
+                points.heights[0] - points.rounding[0] + curve["size"] / curve.span * (1.1 * first_seen + 1)
+            )
+            start = curve.at(0) if zero < -doubt else max(float(least), 0.0)
     elif start is None and (curve.form == "log" or points.first <= 2 * points.spacing):
         start = curve.at(0)
     end = adjacent
     if then is not None and curve.form != "cosine":
-        end = _meeting(lambda step: curve.at(step - match.skipped), then, points.last, before + points.spacing)
+        # Rounding shows the peak a little before the ramp reaches it.
+        early = points.rounding[-1] * (points.last - points.first) / np.ptp(points.heights)
+        end = _meeting(lambda step: curve.at(step - match.skipped), then, points.last, before + early)
     elif end is None and curve.form == "cosine":
         end = curve["end"] + match.skipped
     return Ramp(curve.form, end, start, origin, match)
@@ -68,12 +77,18 @@ def _match(points: Points, crest: tuple[float, float] | None) -> Match | None:
         longer = points.with_point(*crest, float(points.rounding[-1]))
         trials = [Trial(LINEAR), Trial(COSINE, {"start": start, "end": crest[0]})]
         best = next(matches(trials, longer, _rises), [None])[0]
-        if best is not None and best.curve.form == "cosine":
+        if best is not None and best.curve.form == "cosine" and (not best.lag or len(points) > 3):
             return best
     if len(points) == 2:
         curve = solve(Trial(LINEAR), points, points.rounding + EXACT)
         return None if curve is None else Match(curve)
-    trials = [Trial(LINEAR), Trial(LOG, {"start": 0.0}), Trial(LOG), Trial(COSINE, {"start": 0.0}), Trial(COSINE)]
+    trials = [
+        Trial(LINEAR),
+        Trial(LOG, {"start": 0.0}),
+        Trial(LOG),
+        Trial(COSINE, {"start": 0.0}),
+        Trial(COSINE),
+    ]
     return next(matches(trials, points, _rises), [None])[0]
 
 
@@ -85,9 +100,11 @@ def _rises(match: Match) -> bool:
     return curve["size"] < 0 and curve["start"] > -2 - match.lag - curve.span / 20
 
 
-def _meeting(ramp: Callable[[float], float], then: Callable[[float], float], low: float, high: float) -> float:
+def _meeting(
+    ramp: Callable[[float], float], then: Callable[[float], float], low: float, high: float
+) -> float:
     """The nearest step."""
-    steps = range(int(low), int(high) + 1)
+    steps = range(int(low), round(high))
     return steps.start + bisect_left(steps, True, key=lambda step: ramp(step + 0.5) >= then(step + 0.5))
 
 

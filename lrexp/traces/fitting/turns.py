@@ -7,6 +7,7 @@ import numpy as np
 
 from lrexp.traces.fitting.arc import Arc, fit_arc
 from lrexp.traces.fitting.decay import Decay
+from lrexp.traces.fitting.matching import ROUGH
 from lrexp.traces.fitting.points import Points
 from lrexp.traces.trace import Steps
 
@@ -48,6 +49,13 @@ class Route:
 
 
 def follow(points: Points, length: int | None) -> Route:
+    # A last row may hold the rate of one step too many, which is no climb yet.
+    if (
+        len(points) > 2
+        and tuple(points.moves[-2:]) == (-1, 1)
+        and points.heights[-1] - points.heights[-2] < ROUGH
+    ):
+        points = points[:-1]
     moving = np.flatnonzero(points.moves)
     ways = points.moves[moving]
     ups = np.flatnonzero((ways[:-1] < 0) & (ways[1:] > 0))
@@ -82,7 +90,9 @@ def _regular(points: Points, rises: Steps) -> bool:
     if len(gaps) < 2:
         return False
     growth = max(round(float(np.median(gaps[1:] / gaps[:-1]))), 1)
-    return bool(np.all(np.abs(gaps[1:] - growth * gaps[:-1]) <= (1 + growth) * points.spacing + gaps[1:] / 20))
+    return bool(
+        np.all(np.abs(gaps[1:] - growth * gaps[:-1]) <= (1 + growth) * points.spacing + gaps[1:] / 20)
+    )
 
 
 def _arc_into(points: Points, valley: Valley) -> Arc:
@@ -101,6 +111,8 @@ def _sudden(points: Points, valley: Valley) -> bool:
     steps, heights, low = points.steps, points.heights, valley.low
     if steps[valley.leave] - steps[low] > max(20, points.stair) or low - valley.begin < 2:
         return False
+    if heights[low - 1] - heights[low] <= 5 * points.rounding[low - 1]:
+        return False
     drops = -np.diff(heights[low - 2 : low + 1]) / np.diff(steps[low - 2 : low + 1])
     return bool(drops[1] > 4 * abs(drops[0]) or drops[0] < 0) and bool(heights[low] < 0.9 * heights[low - 1])
 
@@ -113,10 +125,11 @@ class _Judge:
 
     def turn(self, valley: Valley, arc: Arc, following: Arc) -> Turn:
         points, decay = self.points, arc.decay
-        left_out = arc.points.last < points.steps[valley.low]
-        fell = _sudden(points, valley) or (
-            left_out and decay is not None and points.heights[valley.low] < decay.late(points.steps[valley.low])
-        )
+        left_out, fell = arc.points.last < points.steps[valley.low], _sudden(points, valley)
+        if left_out and decay is not None:
+            gap = points.heights[valley.low] - decay.late(points.steps[valley.low])
+            left_out = abs(gap) > 2 * points.rounding[valley.low] + ROUGH
+            fell = fell or (left_out and gap < 0)
         # The first point that is not on the old arc
         off = valley.low if fell or left_out else valley.leave + 1
         gradual = int(np.sum(points.moves[valley.leave : valley.crest] > 0)) > 1
@@ -155,9 +168,11 @@ class _Judge:
         # A second half may not be there, and the peak may come sooner than the mirror's.
         near = rising[: max(len(rising) // 2, 1)]
         lag = 0 if decay.exact and not near.skips.any() else 3 + decay.match.lag
-        spread = decay.end.doubt * 2 + lag
+        spread = min(decay.end.doubt * 2, (end - arc.points.first) / 10) + lag
         low, high = (decay.match.curve(2 * end - skipped - near.steps + x) for x in (spread, -spread))
-        slack = 2 * near.rounding + 2 * decay.floor.doubt + 1e-5 + 0.05 * (high - decay.floor.value)
+        slack = (
+            2 * near.rounding + min(2 * decay.floor.doubt, 0.01) + 1e-5 + 0.05 * (high - decay.floor.value)
+        )
         return bool(np.all((low - slack <= near.heights) & (near.heights <= high + slack)))
 
     def completed(self, valley: Valley, arc: Arc, off: int) -> bool | None:

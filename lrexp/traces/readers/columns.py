@@ -15,7 +15,9 @@ STEP_NAMES = (
 EPOCH_NAMES = ("epoch", "epochs")
 RATE = re.compile(r"(?<![a-z])(lrs?|learning.?rates?)(?![a-z])")
 # Lightning logs `lr-AdamW-momentum`, and Megatron each rate again by samples and by tokens.
-NOT_A_RATE = re.compile(r"(momentum|-weight_decay|__min|__max|type|scheduler|steps|vs samples|vs tokens)$|[=:]")
+NOT_A_RATE = re.compile(
+    r"(momentum|-weight_decay|__min|__max|type|scheduler|steps|vs samples|vs tokens)$|[=:]"
+)
 # The parameter groups of one optimizer share what these match.
 GROUPED = re.compile(r"(lr)(?:_\d+)?|(lr-[^/]+)(?:/.*)?|(.*[/_]?lr)[/_]?(?:pg|group|param_group)?_?\d+")
 # The writers that name the rate in a way of their own, wherever they log it

@@ -47,7 +47,8 @@ def read_console(text: str, column: str | None) -> Log | None:
     if column is not None:
         name = pick(list(groups), column)
         groups = {name: groups[name]}
-    return _log("deepspeed", np.array(labels, dtype=float), groups, np.array(skipped, dtype=float))
+    log = _log("deepspeed", np.array(labels, dtype=float), groups, np.array(skipped, dtype=float))
+    return replace(log, range_test="LRRangeTest" in text)
 
 
 def _without_restarts(lines: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
@@ -71,9 +72,13 @@ def _log(source: str, labels: Floats, groups: dict[str, list[str]], skipped: Flo
     trace = ordered.trace
     steps = np.maximum(trace.steps - np.minimum(lag, trace.steps).astype(np.int64), 0)
     names = tuple(name for name, x in zip(groups, rates, strict=True) if x.present[ordered.rows].all())
-    log = Log(source, at_rows(replace(trace, steps=steps), last_of_each(steps)), names, 0, notes=ordered.notes)
+    log = Log(
+        source, at_rows(replace(trace, steps=steps), last_of_each(steps)), names, 0, notes=ordered.notes
+    )
     log = next_rates(log, int(steps[-1]))
     if lag[-1]:
-        log = log.noting(f"Its steps leave out the {lag[-1]:,.0f} updates that were skipped after an overflow.")
+        log = log.noting(
+            f"Its steps leave out the {lag[-1]:,.0f} updates that were skipped after an overflow."
+        )
     # The stated length counts skipped updates too.
     return replace(log, done=int(trace.steps[-1])) if source == "megatron" else log

@@ -96,7 +96,9 @@ def _keys(kind: str, params: Keys, lr: object, supplied: Supplied) -> Keys:
     if keys.get("warmup_max_lr", 0) in (AUTO, None):
         keys["warmup_max_lr"] = keys["lr"]
     elif "lr" in settings and kind != "WarmupCosineLR":
-        raise SettingError({"lr": settings["lr"]}, f"has no effect: {kind} has its own rates here. Set those.")
+        raise SettingError(
+            {"lr": settings["lr"]}, f"has no effect: {kind} has its own rates here. Set those."
+        )
     if kind != "WarmupCosineLR":
         del keys["lr"]
     if left := [key for key, value in keys.items() if value == AUTO]:
@@ -142,7 +144,9 @@ def _rate(kind: str, keys: Keys) -> Callable[[int], float]:
             checked(values.switch, "lr_range_test_staircase"),
         )
         return lambda step: float(keys["lr_range_test_min_lr"] * factor(step))
-    warmup = max(values.whole("warmup_num_steps", keys["warmup_num_steps"], least=0), deepspeed.SHORTEST_WARMUP)
+    warmup = max(
+        values.whole("warmup_num_steps", keys["warmup_num_steps"], least=0), deepspeed.SHORTEST_WARMUP
+    )
     ramp = warmup, values.choice("warmup_type", keys["warmup_type"], deepspeed.WARMUP_TYPES)
     if kind == "WarmupCosineLR":
         start, floor = (checked(values.fraction, key) for key in ("warmup_min_ratio", "cos_min_ratio"))

@@ -40,7 +40,10 @@ def read_events(paths: Sequence[Path], column: str | None) -> Log:
         raise InputError("it has no rates, nor any other scalar")
     layout = replace(choose(list(points), column), step=STEP, epoch=None)
     steps = np.array([step for step, _ in points[layout.rates[0]]], dtype=float)
-    table = {STEP: Numbers.exact(steps), layout.rates[0]: Numbers.exact([v for _, v in points[layout.rates[0]]])}
+    table = {
+        STEP: Numbers.exact(steps),
+        layout.rates[0]: Numbers.exact([v for _, v in points[layout.rates[0]]]),
+    }
     for tag in layout.rates[1:]:
         by_step = dict(points[tag])
         values = np.array([by_step.get(int(step), np.nan) for step in steps])

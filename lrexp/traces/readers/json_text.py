@@ -22,7 +22,9 @@ def too_deep() -> InputError:
 
 def brackets(text: str) -> bytes:
     """Those outside strings."""
-    marks = text.replace("\\\\", "").replace('\\"', "").encode("utf-8", "replace").translate(None, NOT_STRUCTURE)
+    marks = (
+        text.replace("\\\\", "").replace('\\"', "").encode("utf-8", "replace").translate(None, NOT_STRUCTURE)
+    )
     return b"".join(marks.replace(b'""', b"").split(b'"')[::2])
 
 

@@ -31,7 +31,9 @@ MAX_BASES = 10
 
 
 def looks_like_maxtext(text: str) -> bool:
-    return bool(re.search(rf"^[ \t]*[\"']?({'|'.join(MARKS)})[\"']?[ \t]*:", text[: 2 * MAX_CHARACTERS], re.M))
+    return bool(
+        re.search(rf"^[ \t]*[\"']?({'|'.join(MARKS)})[\"']?[ \t]*:", text[: 2 * MAX_CHARACTERS], re.M)
+    )
 
 
 def yaml_keys(text: str) -> dict[str, object]:
@@ -92,7 +94,9 @@ def _with_bases(config: Mapping[str, object], path: Path) -> tuple[dict[str, obj
             return keys, []
         path = path.parent / str(base)
         if "\0" in str(path) or not path.is_file():
-            return keys, [f"Its base_config {base} is not beside it, so MaxText's defaults stand in for that."]
+            return keys, [
+                f"Its base_config {base} is not beside it, so MaxText's defaults stand in for that."
+            ]
         with reading(path):
             config = yaml_keys(read_text(path))
     raise InputError(f"its base_config files are nested deeper than the limit of {MAX_BASES}")

@@ -54,9 +54,13 @@ def _logs_the_next_rate(log: Log) -> bool:
     if route is None:
         return False
     ramp, decay = route.first.ramp, route.last.decay
-    if length is not None and decay is not None and (ramp is None or ramp.form != "cosine"):
+    if length is not None and decay is not None and decay.end.doubt < 0.3:
+        # A one-cycle schedule ends a step sooner.
+        cycle = ramp is not None and (
+            ramp.form == "cosine" or ((ramp.start or 0) > 0.02 and (ramp.end or 0) > length / 5)
+        )
         for late in (0, 1):
-            if abs(decay.end.value - length - late) <= decay.end.doubt < 0.3:
+            if abs(decay.end.value + cycle - length - late) <= decay.end.doubt + 0.1:
                 return not late
     return _origin(route) == 0
 

@@ -40,7 +40,9 @@ def rated_rows(rates: Sequence[Numbers], name: str) -> Steps:
     rows = np.flatnonzero(rates[0].present)
     if not len(rows):
         raise InputError(
-            f"it has no rates: its column {name} is empty" if len(rates[0].values) else "it has a header but no rows"
+            f"it has no rates: its column {name} is empty"
+            if len(rates[0].values)
+            else "it has a header but no rows"
         )
     return rows
 
@@ -53,7 +55,9 @@ def order(labels: Floats, rates: Sequence[Numbers], rows: Steps) -> Ordered:
     labels = labels[rows]
     bad = (labels < 0) | (labels > MAX_STEP) | (labels != np.floor(labels))
     if bad.any():
-        raise InputError(f"it has the step {labels[bad.argmax()]:g}, and steps are whole numbers from 0 to 1e15")
+        raise InputError(
+            f"it has the step {labels[bad.argmax()]:g}, and steps are whole numbers from 0 to 1e15"
+        )
     notes = []
     back = np.diff(labels) < 0
     if back.sum() > len(labels) / 4:  # no restarts, but rows that were sorted by something else
@@ -95,7 +99,9 @@ def to_log(
     labels, by_epoch, notes = _labels(layout, table, rows)
     ordered = order(labels, rates, rows)
     names = tuple(name for name in layout.rates if table[name].present[ordered.rows].all())
-    notes += [f"{name} has no rate on some rows, and is left out." for name in layout.rates if name not in names]
+    notes += [
+        f"{name} has no rate on some rows, and is left out." for name in layout.rates if name not in names
+    ]
     source = layout.exporter or (container if container == "tensorboard" else layout.writer or container)
     trace = replace(ordered.trace, length=length)
     log = Log(source, trace, names, int(trace.steps[-1]) + 1, notes=(*notes, *ordered.notes))
@@ -110,7 +116,9 @@ def to_log(
             "trainer's global step to count in updates."
         )
     if layout.epoch is not None:
-        log = replace(log, steps_per_epoch=_steps_per_epoch(trace.steps, table[layout.epoch].values[ordered.rows]))
+        log = replace(
+            log, steps_per_epoch=_steps_per_epoch(trace.steps, table[layout.epoch].values[ordered.rows])
+        )
     return numbering.as_used(log, layout, done)
 
 
