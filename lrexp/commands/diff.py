@@ -73,8 +73,8 @@ def _load(paths: Sequence[str], columns: Sequence[str], supplied: Supplied) -> l
     for path in paths:
         try:
             logs.append(load(path, columns[0], supplied))
-        except UnknownColumn:
-            if (lacking := lacking + 1) == 2:
+        except InputError as error:
+            if not isinstance(error.__cause__, UnknownColumn) or (lacking := lacking + 1) == 2:
                 raise
             logs.append(load(path, None, supplied))
     return logs

@@ -27,6 +27,7 @@ def write_check_page(path: Path, name: str, found: Check) -> Path:
         path,
         "check.html",
         name=name,
+        file_name=Path(name).name or name,
         extent=check_wording.extent(found.log),
         verdict=check_wording.verdict(found),
         schedule=check_wording.schedule(found),
@@ -55,7 +56,9 @@ def _rate_plot(found: Check) -> bytes:
         start = (
             points.steps[points.heights.argmax()] if found.fit.decay_start is None else found.fit.decay_start
         )
-        at = np.linspace(max(start, points.first), points.last, 300).round().astype(np.int64)
+        # On past a fault, to show where the rate should have gone
+        end = points.last if found.fit.shape == "restarts" else steps[-1]
+        at = np.linspace(max(start, points.first), end, 300).round().astype(np.int64)
         fitted = decay.match.curve(at) * points.scale
         lines.append(draw(axes, at, fitted, color=COLOURS[1], linestyle=(0, (5, 2)), linewidth=1.3))
         labels.append(f"fitted {decay.form} decay")

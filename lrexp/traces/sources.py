@@ -65,9 +65,7 @@ def load(source: str | os.PathLike[str], column: str | None = None, supplied: Su
         return log
     origin = run.origin()
     trace = replace(log.trace, length=origin.total_steps)
-    return replace(
-        log, source="lrexp", trace=trace, length_assumed=False, range_test="rangetest" in origin.schedule
-    )
+    return replace(log, source="lrexp", trace=trace, length_assumed=False, range_test=origin.range_test)
 
 
 def _event_files(folder: Path) -> list[Path]:

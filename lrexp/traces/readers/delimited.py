@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from operator import itemgetter
 
 from lrexp.errors import InputError
-from lrexp.traces.readers.cells import Column, Numbers
+from lrexp.traces.readers.cells import Column, Numbers, Where
 from lrexp.traces.readers.columns import is_counter, is_named, is_rate, is_tensorboard_export
 from lrexp.traces.readers.text import line_batches
 
@@ -57,7 +58,10 @@ def find_header(text: str, column: str | None = None) -> Header | None:
             below = (_cells(each, delimiter) for each in lines[number:] if not each.startswith("#"))
             row = next((cells for cells in below if any(any(map(str.isalnum, c)) for c in cells)), None)
             fits = row is not None and not any(row[len(names) :]) and any(map(NUMBER.fullmatch, row))
-            if fits or (rated and counted and delimiter != " " and (row is None or len(row) > 1)):
+            table = row is not None and len(row) == len(names) > 1 and delimiter != " "
+            if (fits and (rated or table)) or (
+                rated and counted and delimiter != " " and (row is None or len(row) > 1)
+            ):
                 found.append(((rated, counted, fits), Header(tuple(names), delimiter, number, end, rated)))
         if any(all(score) for score, _ in found):
             break
@@ -70,19 +74,28 @@ def read_columns(text: str, header: Header, columns: Sequence[Column]) -> dict[s
     for lines in line_batches(text, header.end, _whole_rows_end(text, header, places)):
         if not lines[-1]:
             lines.pop()
-        try:
-            rows = list(_reader(lines, header.delimiter))
-        except csv.Error as error:
-            raise InputError(f"it is not a well-formed table after line {line}: {error}") from error
         where = partial(_where, lines, header.delimiter, line)
-        firsts = set(map(itemgetter(0), rows)) if set(map(len, rows)) == {width} else None
-        # Whole batches of plain rows take the quick way.
-        if firsts is None or any(x.strip() == header.names[0] for x in firsts) or "#" in "".join(firsts):
-            rows = [_regular(row, header, partial(where, index)) for index, row in enumerate(rows)]
+        cells = _plain_cells(lines, header)
+        if cells is None:
+            try:
+                rows = enumerate(_reader(lines, header.delimiter))
+                cells = [cell for index, row in rows for cell in _regular(row, header, where, index)]
+            except csv.Error as error:
+                raise InputError(f"it is not a well-formed table after line {line}: {error}") from error
         for column, place in zip(columns, places, strict=True):
-            column.add(list(map(itemgetter(place), rows)), where)
+            column.add(cells[place::width], where)
         line += len(lines)
     return {column.name: column.numbers() for column in columns}
+
+
+def _plain_cells(lines: Sequence[str], header: Header) -> list[str] | None:
+    """All the cells in one list, if the lines hold nothing that takes a CSV parser, which is much slower."""
+    delimiter = header.delimiter
+    text = delimiter.join(lines)
+    if delimiter == " " or any(mark in text for mark in ('"', "#", max(header.names, key=len))):
+        return None
+    regular = set(map(str.count, lines, repeat(delimiter))) == {len(header.names) - 1}
+    return text.split(delimiter) if regular else None
 
 
 def _where(lines: Sequence[str], delimiter: str, before: int, row: int) -> str:
@@ -92,13 +105,16 @@ def _where(lines: Sequence[str], delimiter: str, before: int, row: int) -> str:
     return f"line {before + reader.line_num}"
 
 
-def _regular(row: list[str], header: Header, where: "partial[str]") -> list[str]:
+def _regular(row: list[str], header: Header, where: Where, index: int) -> list[str]:
     """The row with a cell for each name. A comment is blank, and so is the header that a resumed run adds."""
     width = len(header.names)
-    if not row or row[0].startswith("#") or tuple(map(str.strip, row)) == header.names:
+    if len(row) == width and row[0].lstrip()[:1].isdigit():
+        return row
+    comment = bool(row) and row[0].startswith("# " if len(row) == width else "#")
+    if not row or comment or tuple(map(str.strip, row)) == header.names:
         return [""] * width
     if len(row) > width and "".join(row[width:]).strip():
-        raise InputError(f"{where()} has {len(row)} cells, and the header has {width}")
+        raise InputError(f"{where(index)} has {len(row)} cells, and the header has {width}")
     return row + [""] * (width - len(row))
 
 

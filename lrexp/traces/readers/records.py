@@ -80,6 +80,6 @@ def of_lines(text: str, column: str | None) -> tuple[Records, int]:
 def _whole(lines: Iterable[str]) -> Iterator[object]:
     for line in lines:
         try:
-            yield json_text.parse(line)
+            yield json_text.parse_document(line)
         except json.JSONDecodeError:
             continue

@@ -49,7 +49,9 @@ def rated_rows(rates: Sequence[Numbers], name: str) -> Steps:
 
 def order(labels: Floats, rates: Sequence[Numbers], rows: Steps) -> Ordered:
     """Where a restart went back and repeated steps, the later rows count, as they do for the model."""
-    rows = rows[~np.isnan(labels[rows])]
+    unnumbered = np.isnan(labels[rows])
+    notes = [f"Rates without a step are left out: {unnumbered.sum():,}."] if unnumbered.any() else []
+    rows = rows[~unnumbered]
     if not len(rows):
         raise InputError("no row has both a step and a rate")
     labels = labels[rows]
@@ -58,7 +60,6 @@ def order(labels: Floats, rates: Sequence[Numbers], rows: Steps) -> Ordered:
         raise InputError(
             f"it has the step {labels[bad.argmax()]:g}, and steps are whole numbers from 0 to 1e15"
         )
-    notes = []
     back = np.diff(labels) < 0
     if back.sum() > len(labels) / 4:  # no restarts, but rows that were sorted by something else
         by_step = np.argsort(labels, kind="stable")

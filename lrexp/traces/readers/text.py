@@ -16,17 +16,21 @@ COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 BATCH_CHARACTERS = 2**20
 
 
+class Unreadable(InputError):
+    """Its message names the file."""
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Puts the file's name on what goes wrong in reading it."""
     try:
         yield
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        raise Unreadable(f"Cannot read {path}: {error.strerror}.") from error
+    except Unreadable:
+        raise
     except InputError as error:
-        if str(error).startswith("Cannot read "):
-            raise
-        raise type(error)(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
+        raise Unreadable(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
 
 
 def check_size(size: int) -> None:
@@ -44,7 +48,7 @@ def read_text(path: Path) -> str:
 
 
 def decode(data: bytes) -> str:
-    """With plain line ends, and without colour codes or the zero bytes that a crash leaves."""
+    """With plain spaces and line ends, and without colour codes or the zero bytes that a crash leaves."""
     # No threshold, because progress bars look like noise to it
     found = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=100).best()
     text = "" if found is None else str(found).removeprefix("\ufeff").replace("\0", "")
@@ -54,7 +58,9 @@ def decode(data: bytes) -> str:
         raise InputError("it is empty")
     if "\x1b" in text:
         text = COLOUR_CODE.sub("", text)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+    # As copied from a chat or an issue
+    return re.sub(r"(?m)^```\w*$", "", text) if text.startswith("```") else text
 
 
 def line_batches(text: str, start: int = 0, end: int | None = None) -> Iterator[list[str]]:
