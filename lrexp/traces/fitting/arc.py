@@ -29,6 +29,8 @@ def fit_arc(points: Points, length: int | None = None) -> Arc:
     falls = np.flatnonzero(points.moves < 0)
     leave = int(falls[0]) if len(falls) else len(points) - 1
     top = int(points.levels[np.searchsorted(points.levels, leave, side="right") - 1])
+    if top > max(len(points) / 5, 3) and points.levels[1] == top:
+        return Arc(points, None)  # a rate that was raised by hand, which is no warm-up
     if not len(falls):
         return _level(points, top, "constant") if _stays(points, top) else _rising(points)
     stepped = _falls_in_steps(points[top:])
@@ -157,11 +159,19 @@ def _meeting(points: Points, ramp: Ramp | None, decay: Decay, top: int) -> Arc:
     elif ramp is not None:
         high, low = decay.at(points.steps[top - 1]), decay.at(points.steps[top])
         peak = Estimate((high + low) / 2, (high - low) / 2)
-    elif points.first == 0 or (decay.form != "inverse_sqrt" and points.first <= 1.5 * points.spacing):
+    elif points.first == 0 or _shows_its_peak(points, decay):
         peak = decay.height(0)
     else:
         return Arc(points, decay.form, None, None, decay)
     return Arc(points, decay.form, ramp, peak, decay)
+
+
+def _shows_its_peak(points: Points, decay: Decay) -> bool:
+    """Whether little can hide before the log's first row, or the decay leads back to a round rate."""
+    start = decay.height(0)
+    rate = start.value * points.scale
+    is_round = abs(float(f"{rate:.1e}") - rate) <= (start.doubt + 1e-9) * points.scale < 1e-3 * rate
+    return points.first <= 1.5 * points.spacing and (is_round or 8 * points.first < decay.end.value < np.inf)
 
 
 def _crested(points: Points, top: int, decay: Decay, start: Estimate, on_ramp: bool) -> Arc:

@@ -43,9 +43,10 @@ def route_of(trace: Trace) -> Route | None:
 
 def fit_route(route: Route, length: int | None, done: int) -> Fit | None:
     """`done` is the steps that the run is known to have made."""
-    if route.turns and route.turns[0].kind == "unexplained":
+    kinds = [turn.kind for turn in route.turns]
+    if "unexplained" in kinds and kinds[0] in ("unexplained", "restart"):
         return None
-    if not route.turns or route.turns[0].kind != "restart":
+    if kinds[:1] != ["restart"]:
         return _fit_arc(route.first, length, done, whole=not route.turns)
     first = _fit_arc(route.first, None, round(route.first.points.last) + 1, whole=False)
     last = route.last.decay

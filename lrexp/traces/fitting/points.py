@@ -47,13 +47,9 @@ class Points:
 
     @cached_property
     def moves(self) -> NDArray[np.int8]:
-        """From each point to the next: 1 for a rise, -1 for a fall and 0 for neither."""
+        """From each point to the next: 1 for a rise, -1 for a fall and 0 for neither. Rounding keeps the order."""
         change = np.diff(self.heights)
-        # Rounding alone keeps the order, but not where a column has two notations.
-        noise = SAME + np.where(
-            np.maximum(self.rounding[1:], self.rounding[:-1]) > 0, np.abs(np.diff(self.rounding)), 0
-        )
-        return (change > noise).astype(np.int8) - (change < -noise).astype(np.int8)
+        return (change > SAME).astype(np.int8) - (change < -SAME).astype(np.int8)
 
     @cached_property
     def levels(self) -> Steps:

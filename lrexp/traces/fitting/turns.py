@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from lrexp.traces.fitting.arc import Arc, fit_arc
-from lrexp.traces.fitting.decay import Decay
+from lrexp.traces.fitting.decay import FLOORED, Decay
 from lrexp.traces.fitting.matching import ROUGH
 from lrexp.traces.fitting.points import Points
 from lrexp.traces.trace import Steps
@@ -142,8 +142,13 @@ class _Judge:
             return Turn("rebound", rebound.step, decay.floor.value * points.scale, rebound.after)
         completed = self.completed(valley, arc, off)
         if completed is None:
-            return turn("restart" if self.regular or self.is_few(valley) else "unexplained")
+            deep = points.heights[valley.low] < 0.45 and points.heights[valley.crest] > 2 * points.heights[valley.low]
+            return turn("restart" if deep and (self.regular or self.is_few(valley)) else "unexplained")
         if not completed:
+            # Rates that follow no curve exactly, such as an adaptive optimizer's, may wobble.
+            slight = np.ptp(points.heights[valley.low - 1 : valley.crest + 1]) < 0.05
+            if slight and (decay is None or not decay.exact) and arc.kind != "step":
+                return turn("unexplained")
             return turn("warmup-replay" if gradual or fell else "jump")
         if not gradual:
             return turn("restart" if self.starts_afresh(valley, arc, following) else "jump")
@@ -159,7 +164,7 @@ class _Judge:
 
     def mirrors(self, valley: Valley, arc: Arc, decay: Decay) -> bool:
         """Whether the formula runs on past its end, so that the rate climbs back the way that it came."""
-        if not decay.has_floor or decay.form == "linear":
+        if decay.form not in FLOORED:
             return False
         rising = self.points[valley.leave + 1 : valley.crest + 1].sample()
         end, skipped = decay.end.value, decay.match.skipped

@@ -115,7 +115,7 @@ def _regular(row: list[str], header: Header, where: Where, index: int) -> list[s
         return [""] * width
     if len(row) > width and "".join(row[width:]).strip():
         raise InputError(f"{where(index)} has {len(row)} cells, and the header has {width}")
-    return row + [""] * (width - len(row))
+    return row[:width] + [""] * (width - len(row))
 
 
 def _whole_rows_end(text: str, header: Header, places: Sequence[int]) -> int:
