@@ -67,9 +67,8 @@ def main() -> int:
             ):
                 warned = [(each.rule, each.step) for each in found.findings if each.severity != "note"]
                 wanted = planted.shape or planted.fault_step
-                print(
-                    f"{seed} {planted.name}: wanted {wanted}, got {found.fit and found.fit.shape} {warned} {wrong}"
-                )
+                got = f"{found.fit and found.fit.shape} {warned} {wrong}"
+                print(f"{seed} {planted.name}: wanted {wanted}, got {got}")
     met = True
     for name in sorted({name for name, _ in counts}):
         hits, among = counts[name, True], counts[name, True] + counts[name, False]

@@ -90,7 +90,7 @@ def healthy(plan: Plan, rng: random.Random) -> Run:
     first_cycle = total // (3 if growth == 1 else 7) + 1
     cosine = partial(sched.CosineAnnealingLR, T_max=rest, eta_min=plan.peak * rng.choice([0, 0.01, 0.1]))
     wsd = {"num_decay_steps": decay, "decay_type": rng.choice(["linear", "cosine", "1-sqrt"])}
-    legs = rng.choice(["cos", "linear"])
+    legs: Any = rng.choice(["cos", "linear"])
     drops = [int(total * 0.5), int(total * rng.uniform(0.7, 0.85))]
     kinds: dict[str, tuple[Build, dict[int, str | None]]] = {
         "linear": (hf(plan, "linear"), {warmup: "linear"}),
@@ -103,7 +103,10 @@ def healthy(plan: Plan, rng: random.Random) -> Run:
             hf(plan, "cosine_with_restarts", num_cycles=cycles),
             {warmup: "cosine", warmup + rest // cycles: "restarts"},
         ),
-        "warmup_stable_decay": (hf(plan, "warmup_stable_decay", **wsd), {warmup: "constant", total - decay: "wsd"}),
+        "warmup_stable_decay": (
+            hf(plan, "warmup_stable_decay", **wsd),
+            {warmup: "constant", total - decay: "wsd"},
+        ),
         "CosineAnnealingLR": (warmed(plan, cosine), {warmup: "cosine"}),
         "CosineAnnealingLR by epoch": (partial(cosine, T_max=-(-total // epoch)), {0: "cosine"}),
         "CosineAnnealingWarmRestarts": (
@@ -111,13 +114,21 @@ def healthy(plan: Plan, rng: random.Random) -> Run:
             {0: "cosine", first_cycle: "restarts"},
         ),
         "OneCycleLR": (
-            partial(sched.OneCycleLR, max_lr=plan.peak, total_steps=total, pct_start=rise, anneal_strategy=legs),
+            partial(
+                sched.OneCycleLR, max_lr=plan.peak, total_steps=total, pct_start=rise, anneal_strategy=legs
+            ),
             {0 if legs == "cos" else int(rise * total): "onecycle"},
         ),
-        "PolynomialLR": (warmed(plan, partial(sched.PolynomialLR, total_iters=rest, power=2)), {warmup: "polynomial"}),
-        "StepLR": (partial(sched.StepLR, step_size=stair, gamma=rng.choice([0.1, 0.5])), {0: "constant", stair: "step"}),
+        "PolynomialLR": (
+            warmed(plan, partial(sched.PolynomialLR, total_iters=rest, power=2)),
+            {warmup: "polynomial"},
+        ),
+        "StepLR": (
+            partial(sched.StepLR, step_size=stair, gamma=rng.choice([0.1, 0.5])),
+            {0: "constant", stair: "step"},
+        ),
         "MultiStepLR": (partial(sched.MultiStepLR, milestones=drops), {0: "constant", drops[0]: "step"}),
-    }  # fmt: skip
+    }
     name = rng.choice(list(kinds))
     build, shapes = kinds[name]
     rates = used(plan, build, every=epoch if name.endswith("epoch") else 1)
@@ -138,7 +149,7 @@ def faulty(plan: Plan, fault: str, rng: random.Random) -> Run:
             if name == "cosine"
             else partial(sched.PolynomialLR, total_iters=rest)
         )
-        rates, step = used(plan, warmed(plan, then, ramp=plan.warmup - 1)), plan.warmup - 1  # type: ignore[arg-type]
+        rates, step = used(plan, warmed(plan, then, ramp=plan.warmup - 1)), plan.warmup - 1
     elif fault == "rebound":
         short = partial(sched.CosineAnnealingLR, T_max=resumed, eta_min=plan.peak * rng.choice([0, 0.1]))
         rates, step = used(plan, warmed(plan, short)), plan.warmup + resumed + 1

@@ -66,9 +66,7 @@ def _load(paths: Sequence[str], columns: Sequence[str], supplied: Supplied) -> l
     if len(columns) > 2:
         raise InputError("--column is given more than twice. Give it once, or once for A and once for B.")
     if len(columns) != 1:
-        return [
-            load(path, column, supplied) for path, column in zip(paths, columns or [None] * 2, strict=True)
-        ]
+        return [load(path, columns[i] if columns else None, supplied) for i, path in enumerate(paths)]
     logs, lacking = [], 0
     for path in paths:
         try:
@@ -93,9 +91,8 @@ def _show(comparison: Comparison, first: Log, second: Log) -> None:
     shared = counted(len(shared_rows(first.trace.steps, second.trace.steps)[0]), first.unit)
     say()
     if len(first.columns) != len(second.columns):
-        say(
-            f"A has {counted(len(first.columns), 'parameter group')} and B has {len(second.columns)}. Those that both have count."
-        )
+        groups = counted(len(first.columns), "parameter group")
+        say(f"A has {groups} and B has {len(second.columns)}. Those that both have count.")
     if comparison.match:
         say(f"They match on the {shared} that both have.")
         return

@@ -11,7 +11,7 @@ from lrexp.report.drawing import COLOURS, RUN_STYLE, add_legend, as_png, draw, d
 from lrexp.report.pages import write_page
 from lrexp.traces.check import Check
 from lrexp.traces.rules import Finding
-from lrexp.traces.trace import Floats, Steps
+from lrexp.traces.trace import Floats
 
 # The points on either side of a finding in its close-up
 REACH = 6
@@ -38,16 +38,15 @@ def write_check_page(path: Path, name: str, found: Check) -> Path:
     )
 
 
-def _logged(found: Check) -> tuple[Steps, Floats]:
+def _shown(rates: Floats) -> Floats:
     """A rate that no axis can show leaves a gap."""
-    rates = found.log.trace.rates[0]
-    return found.log.trace.steps, np.where(np.abs(rates) < 1e100, rates, np.nan)
+    return np.where(np.abs(rates) < 1e100, rates, np.nan)
 
 
 def _rate_plot(found: Check) -> bytes:
     figure = Figure(figsize=(9, 3.9))
     axes = figure.add_axes((0.095, 0.12, 0.88, 0.72))
-    steps, rates = _logged(found)
+    steps, rates = found.log.trace.steps, _shown(found.log.trace.rates[0])
     lines, labels = [draw(axes, steps, rates, **RUN_STYLE)], [found.log.columns[0]]
     if len(steps) <= 150:
         axes.plot(steps, rates, ".", color="#555555", markersize=3)
@@ -59,7 +58,7 @@ def _rate_plot(found: Check) -> bytes:
         # On past a fault, to show where the rate should have gone
         end = points.last if found.fit.shape == "restarts" else steps[-1]
         at = np.linspace(max(start, points.first), end, 300).round().astype(np.int64)
-        fitted = decay.match.curve(at) * points.scale
+        fitted = _shown(decay.match.curve(at) * points.scale)
         lines.append(draw(axes, at, fitted, color=COLOURS[1], linestyle=(0, (5, 2)), linewidth=1.3))
         labels.append(f"fitted {decay.form} decay")
     _label(axes, "Learning rate", found)
@@ -72,7 +71,7 @@ def _rate_plot(found: Check) -> bytes:
 def _close_up(found: Check, finding: Finding) -> bytes | None:
     if finding.step is None or finding.severity == "note":
         return None
-    steps, rates = _logged(found)
+    steps, rates = found.log.trace.steps, _shown(found.log.trace.rates[0])
     # Under a staircase, the stairs around it
     stair = (
         1

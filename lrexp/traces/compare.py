@@ -46,7 +46,9 @@ def compare(first: Trace, second: Trace) -> Comparison:
     return compare_as(Names(), first, second)
 
 
-@np.errstate(over="ignore")  # a log can hold any number, and a gap may be too wide for a float
+@np.errstate(
+    over="ignore", invalid="ignore"
+)  # a log can hold any number, and a gap may be too wide for a float
 def compare_as(names: Names, first: Trace, second: Trace) -> Comparison:
     rows, other_rows = shared_rows(first.steps, second.steps)
     if not len(rows):

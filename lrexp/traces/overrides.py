@@ -45,12 +45,10 @@ def overrides(found: Check) -> Overrides | None:
 
 def _candidates(fit: Fit, total: int) -> list[tuple[str, dict[str, Any]]]:
     arc = fit.arc
-    warmup = fit.warmup
-    if warmup is None:  # the log begins after it
-        warmup = (
-            0 if arc.decay is None or arc.decay.start is None or fit.shape == "wsd" else arc.decay.start.value
-        )
-    keys: dict[str, Any] = {"warmup": max(round(warmup), 0)}
+    crest = arc.decay.start if arc.decay is not None and fit.shape != "wsd" else None
+    # Where the log begins after the warm-up, a cosine still shows where it started.
+    unseen = 0 if crest is None else max(round(crest.value), 0)
+    keys: dict[str, Any] = {"warmup": unseen if fit.warmup is None else fit.warmup}
     if keys["warmup"]:
         start = (arc.ramp.start if arc.ramp is not None else None) or 0.0
         keys["start_factor"] = float(f"{start * arc.points.scale / (fit.peak or 1):.7g}")
@@ -73,7 +71,7 @@ def _candidates(fit: Fit, total: int) -> list[tuple[str, dict[str, Any]]]:
 def _try(fit: Fit, total: int, name: str, keys: dict[str, Any]) -> Overrides | None:
     points, peak = fit.arc.points.sample(2000), fit.peak or 0.0
     stair = round(points.stair)
-    if stair > 1 and name != "constant" or stair > 1 and keys["warmup"]:
+    if stair > 1:
         keys = {**keys, "staircase": True}
     try:
         curve = NATIVE[name](**keys).curve(Clock(total, stair), [peak])

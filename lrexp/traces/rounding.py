@@ -38,7 +38,7 @@ class Precision:
                 sizes = np.where(values[rows] == 0, np.inf, np.abs(values[rows]))
                 telling = [rows[np.argpartition(key, 20)[:20]] for key in (-lengths[rows], sizes)]
                 rows = np.concatenate([rows[:: len(rows) // SAMPLE], *telling])
-            new = {texts[row].strip().lower() for row in rows} - samples
+            new = {texts[row].strip().lower() for row in rows.tolist()} - samples
             samples |= new
             self.full = self.full or any(len(_digits(text)) >= FULL_DIGITS for text in new)
 

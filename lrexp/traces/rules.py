@@ -29,14 +29,14 @@ SEVERITIES: dict[str, Severity] = {
 }
 TURNS = {
     "rebound": (
-        "The rate reaches its floor of {before:.4g} and climbs back, to {after:.4g}. Most likely the scheduler's "
-        "length (T_max) is shorter than the run, or counts epochs while it is stepped on every update. "
-        "Give it the run's length, in the unit that it is stepped in."
+        "The rate reaches its floor of {before:.4g} and climbs back, to {after:.4g}. Most likely the "
+        "scheduler's length (T_max) is shorter than the run, or counts epochs while it is stepped on every "
+        "update. Give it the run's length, in the unit that it is stepped in."
     ),
     "jump": (
         "The rate jumps from {before:.4g} to {after:.4g}, and no cycle starts there. Most likely the run was "
-        "resumed with another length or peak, or without the scheduler's state. Resume with the same settings "
-        "and load that state; to extend a run, stretch what is left of the curve."
+        "resumed with another length or peak, or without the scheduler's state. Resume with the same "
+        "settings and load that state; to extend a run, stretch what is left of the curve."
     ),
     "warmup-replay": (
         "The rate goes from {before:.4g} to {after:.4g} and warms up again. Most likely the run was resumed "
@@ -137,16 +137,16 @@ def _stuck(log: Log, route: Route) -> Iterator[Finding]:
         yield Finding(
             "stuck-in-warmup",
             None,
-            f"The rate rises only once every {points.stair:,.0f} steps, and is still warming up at {highest}. "
-            "Most likely a scheduler that counts updates is stepped once an epoch. Step it after every update "
-            '(in Lightning, interval="step").',
+            f"The rate rises only once every {points.stair:,.0f} steps, and is still warming up at "
+            f"{highest}. Most likely a scheduler that counts updates is stepped once an epoch. Step it after "
+            'every update (in Lightning, interval="step").',
         )
     elif ended:
         yield Finding(
             "stuck-in-warmup",
             None,
-            f"The run ends while it is still warming up, at {highest}. Most likely the warm-up is longer than "
-            "the run, or the scheduler is stepped too seldom. Shorten the warm-up to a share of the run.",
+            f"The run ends while it is still warming up, at {highest}. Most likely the warm-up is longer "
+            "than the run, or the scheduler is stepped too seldom. Shorten it to a share of the run.",
         )
 
 
@@ -161,39 +161,38 @@ def _ramp_in_stairs(points: Points) -> bool:
 
 
 def _ends_early(log: Log, route: Route | None) -> Iterator[Finding]:
-    outline, length = Outline.of(log.trace, 0), log.trace.length
-    used = np.flatnonzero(outline.rates != 0)
-    first = int(used[-1]) + 1 if len(used) else 0
-    if first > len(outline.rates) - 2:
-        return
-    step, run = int(outline.steps[first]), max(log.done, length or 0)
-    unit = 2 * float(outline.rounding[first])
-    if route is not None and route.last.kind == "step" and len(route.last.points.levels) > 2:
-        # So few values do not show that they are rounded, but the last of 0.001, 0.0001 and 0.0 may be.
-        lowest = f"{outline.rates[first - 1]:.0e}"
-        unit = max(unit, outline.rates[first - 1] * (float(lowest) == outline.rates[first - 1]))
-    if route is None:  # nothing but zeros, which fp16's skips explain at the start of a run
-        if unit or (log.done < 30 and log.done != length):
-            return
-    elif (decay := route.last.decay) is not None and outline.rates[first - 1] > 0:
-        end = decay.end
-        if outline.rates[first - 1] <= 10 * unit:
-            # The rate sank below what the log can print, and only the curve says when it reached 0.
-            if end.value + end.doubt > 0.9 * run:
-                return
-            step = max(step, round(end.value))
-        elif outline.steps[first - 1] < end.value < step:
-            step = math.ceil(end.value - min(end.doubt, 0.5))
-    elif outline.rates[first - 1] <= 10 * unit:
-        return
-    if run - step >= run / 10:
+    step, run = _zero_from(log, route), max(log.done, log.trace.length or 0)
+    if step is not None and run - step >= run / 10:
         yield Finding(
             "ends-early",
             step,
-            f"The rate is 0 for the last {(run - step) / run:.0%} of the run, in which nothing is learnt. Most "
-            "likely the scheduler is stepped too often (on each micro-batch, or by each process), or its length "
-            "is shorter than the run. Step it once per update, and give it the run's length.",
+            f"The rate is 0 for the last {(run - step) / run:.0%} of the run, in which nothing is learnt. "
+            "Most likely the scheduler is stepped too often (on each micro-batch, or by each process), or "
+            "its length is shorter than the run. Step it once per update, and give it the run's length.",
         )
+
+
+def _zero_from(log: Log, route: Route | None) -> int | None:
+    """The step from which the rate is surely 0. That takes two rows."""
+    outline = Outline.of(log.trace, 0)
+    used = np.flatnonzero(outline.rates)
+    first = int(used[-1]) + 1 if len(used) else 0
+    if first > len(outline.rates) - 2:
+        return None
+    step, unit = int(outline.steps[first]), 2 * float(outline.rounding[first])
+    if route is None:  # nothing but zeros, which fp16's skips explain at the start of a run
+        return None if unit or (log.done < 30 and log.done != log.trace.length) else step
+    last, arc = float(outline.rates[first - 1]), route.last
+    # A few levels do not show that they are rounded, but the last of 0.001, 0.0001 and 0.0 may be.
+    if arc.kind == "step" and len(arc.points.levels) > 2 and float(f"{last:.0e}") == last:
+        return None
+    end = None if arc.decay is None else arc.decay.end
+    if 0 < last <= 10 * unit:
+        # The rate sank below what the log can print, and only the curve says when it reached 0.
+        return None if end is None or end.value + end.doubt > 0.9 * log.done else max(step, round(end.value))
+    if end is not None and outline.steps[first - 1] < end.value < step:
+        return math.ceil(end.value - min(end.doubt, 0.5))
+    return step
 
 
 def _no_decay(log: Log, fit: Fit) -> Finding:
@@ -208,13 +207,13 @@ def _no_decay(log: Log, fit: Fit) -> Finding:
 
 def _zero_start(log: Log, route: Route | None) -> Iterator[Finding]:
     outline = Outline.of(log.trace, 0)
-    if route is None or log.unit == "epoch" and log.epoch_ends:
+    if route is None or log.epoch_ends:
         return
     ramp = route.first.ramp
     if outline.steps[0] == 0:
         # A printed 0 may be a small start, if the next rates are as small.
         later = outline.rates[1:3].max(initial=0)
-        zero = outline.rates[0] == 0 and (not outline.rounding[0] or later > 20 * outline.rounding[0])
+        zero = outline.rates[0] == 0 and (not outline.rounding[0] or later > 10 * outline.rounding[0])
     else:
         zero = ramp is not None and ramp.origin is not None and ramp.origin >= 0
     if zero:

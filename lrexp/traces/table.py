@@ -8,13 +8,12 @@ import numpy as np
 
 from lrexp.errors import InputError
 from lrexp.traces.readers.cells import LooseColumn, RateColumn, StepColumn
-from lrexp.traces.readers.columns import pick, rate_column
+from lrexp.traces.readers.columns import pick
+from lrexp.traces.readers.columns import rate_column as rate_column
 from lrexp.traces.readers.delimited import find_header, read_columns
 from lrexp.traces.readers.rows import order, rated_rows
 from lrexp.traces.readers.text import read_text, reading
 from lrexp.traces.trace import Floats, Trace
-
-__all__ = ["Table", "rate_column", "read_table"]
 
 
 @dataclass(frozen=True)

@@ -172,8 +172,10 @@ def solve(trial: Trial, points: Points, noise: Floats) -> Curve | None:
             # Here, because the import takes longer than all else that a straight line needs
             from scipy.optimize import leastsq
 
-            best = leastsq(
-                lambda x: project(x[None])[1][0], best, ftol=1e-10, xtol=1e-13, maxfev=150, full_output=True
-            )[0]
+            def residuals(tried: Floats) -> Floats:
+                return np.asarray(project(tried[None])[1][0])
+
+            # With the full output it does not warn of a search that stalls, which the caller judges anyway.
+            best = leastsq(residuals, best, (), None, True, ftol=1e-10, xtol=1e-13, maxfev=150)[0]
         values = project(best[None])[0][0]
     return Curve(trial, values, points, noise) if np.isfinite(values).all() else None

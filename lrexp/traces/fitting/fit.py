@@ -81,11 +81,9 @@ def _fit_arc(arc: Arc, length: int | None, done: int, whole: bool) -> Fit | None
     end, floor = (None, None) if decay is None else _ending(arc, decay, length if whole else None, done)
     if arc.kind == "step" and length is not None and done >= length:
         floor = _settled(Estimate(points.heights[-1], points.rounding[-1]), 1, points.scale)
-    if end is not None and ramp is not None and ramp.form == "cosine":
-        total = end + 1  # such a cycle reaches its floor on its last step
-    else:
-        total = end
-    total = length or (None if total is None else max(total, done))
+    # A cycle with a cosine ramp reaches its floor on its last step.
+    last_step = ramp is not None and ramp.form == "cosine"
+    total = length or (None if end is None else max(end + last_step, done))
     run = total or (done if decay is None else min(max(decay.end.value, done), 100 * done))
     shape = _shape(arc, warmup, run)
     if shape is None:
@@ -98,42 +96,38 @@ def _warmup(arc: Arc) -> int | None:
     ramp, held, points = arc.ramp, arc.held, arc.points
     if ramp is None:
         return 0 if points.first == 0 else None
-    start = arc.decay.start if arc.decay is not None else None
-    if start is not None and start.doubt < 1 + points.unseen and held is not None:
-        # A cosine shows its own start, unless it follows a hold.
-        if (ramp.end is None and held[0] == held[1]) or abs(
-            (ramp.end or held[0]) - start.value
-        ) < 1.5 * points.stair:
-            return round(start.value)
-    if (
-        ramp.end is not None
-        and held is not None
-        and start is None
-        and held[1] - ramp.end < 1.5 * points.stair
-    ):
-        return round(held[1])
+    start = None if arc.decay is None else arc.decay.start
+    # A decay that follows at once shows best where the two meet, if it shows its start clearly.
+    if held is not None and (start is None or start.doubt < 1 + points.unseen):
+        gap = held[1] - (held[0] if ramp.end is None else ramp.end)
+        if abs(gap) < 1.5 * points.stair:
+            return round(held[1])
     return None if ramp.end is None else round(ramp.end)
 
 
+def _hold(arc: Arc, warmup: int | None, run: float) -> float:
+    """The steps for which the peak is surely held."""
+    if arc.held is None:
+        return 0
+    first, last = arc.held
+    hold = last - (first if warmup is None else warmup)
+    if first == 0 and hold < min(10, run / 10):  # the updates that fp16 skips at the start
+        return 0
+    if arc.decay is None or arc.decay.start is None:
+        return hold
+    # Where no point is on the hold, skipped updates could explain a short one.
+    return hold - arc.decay.start.doubt - (10 if first == last else 0)
+
+
 def _shape(arc: Arc, warmup: int | None, run: float) -> str | None:
-    kind, ramp, held, decay = arc.kind, arc.ramp, arc.held, arc.decay
+    kind, ramp = arc.kind, arc.ramp
     if kind in ("constant", "step", "inverse_sqrt"):
         return kind
-    if held is not None:
-        hold = held[1] - (held[0] if warmup is None else warmup)
-        if decay is not None and decay.start is not None:
-            hold -= (
-                min(decay.start.doubt, held[1] - held[0] if decay.exact else hold) if held[0] < held[1] else 0
-            )
-            # Where no point is on the hold, skipped updates could explain a short one.
-            hold -= (10 + decay.start.doubt) * (held[0] == held[1])
-        if held[0] == 0 and hold < min(10, run / 10):  # the updates that fp16 skips at the start
-            hold = 0
-        if hold > max(2 * arc.points.stair, 0.02 * run) + 1e-6 or (kind == "sqrt" and ramp is None):
-            return "wsd"
-    if kind in ("linear", "cosine") and ramp is not None and warmup is not None:
-        if ramp.form == "cosine" or ((ramp.start or 0) > 0 and warmup > run / 5):
-            return "onecycle"
+    if _hold(arc, warmup, run) > max(2 * arc.points.stair, run / 50) + 1e-6 or (kind == "sqrt" and not ramp):
+        return "wsd"
+    cycles = ramp is not None and (ramp.form == "cosine" or (ramp.start and (warmup or 0) > run / 5))
+    if cycles and kind in ("linear", "cosine"):
+        return "onecycle"
     return kind if kind in SHAPES else None
 
 

@@ -56,7 +56,7 @@ def matches(
     landed: Points | None = None,
 ) -> Iterator[list[Match]]:
     """The exact matches and then the rough ones, the best first. `landed` are equal rates after `moving`."""
-    trials = [trial for trial in trials if len(moving) > trial.freedom]
+    trials = [trial for trial in trials if len(moving) > max(trial.freedom, 2)]
     span = moving.last - moving.first
     views = [(moving, 0.0, 0)]
     if skipped := int(moving.skips.sum()):

@@ -47,7 +47,7 @@ class Points:
 
     @cached_property
     def moves(self) -> NDArray[np.int8]:
-        """From each point to the next: 1 for a rise, -1 for a fall and 0 for neither. Rounding keeps the order."""
+        """To each next point: 1 for a rise, -1 for a fall and 0 for neither. Rounding keeps the order."""
         change = np.diff(self.heights)
         return (change > SAME).astype(np.int8) - (change < -SAME).astype(np.int8)
 

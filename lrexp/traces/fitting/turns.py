@@ -31,7 +31,7 @@ class Turn:
 
 @dataclass(frozen=True)
 class Valley:
-    """Positions among the points: where a stretch begins, its lowest rate's first and last, the next crest."""
+    """Positions: where an arc begins, the first and the last of its lowest rate, and the next crest."""
 
     begin: int
     low: int
@@ -134,15 +134,20 @@ class _Judge:
         off = valley.low if fell or left_out else valley.leave + 1
         gradual = int(np.sum(points.moves[valley.leave : valley.crest] > 0)) > 1
 
-        def turn(kind: Kind, step: float = points.steps[off], to: int = off) -> Turn:
-            return Turn(kind, round(step), *map(float, points.heights[[off - 1, to]] * points.scale))
+        def turn(kind: Kind, to: int = off) -> Turn:
+            return Turn(
+                kind, round(points.steps[off]), *map(float, points.heights[[off - 1, to]] * points.scale)
+            )
 
         if decay is not None and self.mirrors(valley, arc, decay):
-            rebound = turn("rebound", round(decay.end.value) + points.stair, valley.crest)
-            return Turn("rebound", rebound.step, decay.floor.value * points.scale, rebound.after)
+            step, crest = round(decay.end.value + points.stair), float(points.heights[valley.crest])
+            return Turn("rebound", step, decay.floor.value * points.scale, crest * points.scale)
         completed = self.completed(valley, arc, off)
         if completed is None:
-            deep = points.heights[valley.low] < 0.45 and points.heights[valley.crest] > 2 * points.heights[valley.low]
+            deep = (
+                points.heights[valley.low] < 0.45
+                and points.heights[valley.crest] > 2 * points.heights[valley.low]
+            )
             return turn("restart" if deep and (self.regular or self.is_few(valley)) else "unexplained")
         if not completed:
             # Rates that follow no curve exactly, such as an adaptive optimizer's, may wobble.
@@ -199,9 +204,9 @@ class _Judge:
 
     def starts_afresh(self, valley: Valley, arc: Arc, following: Arc) -> bool:
         """Whether a new cycle starts, rather than the middle of a longer one."""
-        points, decay = self.points, following.decay
+        decay, earliest = following.decay, float(self.points.steps[valley.leave]) - 2 * self.points.spacing
         if decay is not None and decay.start is not None and decay.exact:
-            return decay.start.value + decay.start.doubt >= points.steps[valley.leave] - 2 * points.spacing
+            return decay.start.value + decay.start.doubt >= earliest
         heights = following.points.heights
         if len(heights) < FEW or self.regular:
             return True
@@ -210,4 +215,4 @@ class _Judge:
         if decay is None or decay.start is None:
             return False
         cycle = decay.end.value - decay.start.value
-        return decay.start.value >= points.steps[valley.leave] - 2 * points.spacing - cycle / 20
+        return decay.start.value >= earliest - cycle / 20

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from operator import itemgetter
+from typing import Any
 
 from lrexp.errors import InputError
 from lrexp.traces.readers.cells import Column, Numbers, Where
@@ -37,7 +38,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
         return []
 
 
-def _reader(lines: Sequence[str], delimiter: str) -> "csv._reader":
+def _reader(lines: Sequence[str], delimiter: str) -> Any:
     stripped = map(str.strip, lines) if delimiter == " " else lines
     return csv.reader(stripped, delimiter=delimiter, skipinitialspace=True)
 
@@ -158,6 +159,8 @@ def _is_cut(cell: str, above: Sequence[str]) -> bool:
         return value > 10 * max(before)
     if len(cell) >= min(map(len, above)):
         return False
+    if len(set(map(len, above))) == 1 and len(above[0]) >= 8:  # a fixed format
+        return True
     change = before[-1] - before[-2]
     on_course = abs(value - before[-1] - change) <= abs(change)
     digits = len(re.sub(r"e.*|\D", "", cell.lower()).lstrip("0"))

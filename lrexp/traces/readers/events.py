@@ -1,5 +1,8 @@
 """TensorBoard's event files."""
 
+# The package is an extra, and has no types.
+# mypy: disable-error-code="import-untyped, import-not-found"
+
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -1,0 +1,208 @@
+"""`python -m lrexp check` and `diff`, as a user types them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from lrexp.__main__ import main
+
+RECORDED = Path(__file__).parent / "traces" / "recorded"
+HEALTHY, FAULTY = RECORDED / "hf_warmup_cosine.json", RECORDED / "lightning_cosine_rebound.csv"
+MAXTEXT = "learning_rate: 1\nsteps: 10\nwarmup_steps_fraction: 0.3\n"
+
+
+@pytest.fixture
+def lrexp(capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words, status=0):
+        capfd.readouterr()
+        assert main([str(word) for word in words]) == status
+        return capfd.readouterr()
+
+    return call
+
+
+def write(name, rates, steps=None, header="step,lr"):
+    Path(name).write_text(
+        f"{header}\n" + "".join(f"{s},{r}\n" for s, r in zip(steps or range(99), rates, strict=False))
+    )
+    return name
+
+
+def test_check_prints_the_fields_of_the_contract(lrexp):
+    answer = json.loads(lrexp("check", HEALTHY, "--json").out)
+    assert answer["findings"][0].pop("message")
+    assert answer == {
+        "format": 1,
+        "source": "huggingface",
+        "points": 150,
+        "fit": {"shape": "cosine", "peak": 5e-5, "warmup": 15, "total": 150, "floor": 0.0},
+        "findings": [{"rule": "zero-start", "severity": "note", "step": 0}],
+    }
+
+
+def test_check_gives_the_fit_in_words_and_as_overrides(lrexp):
+    out = lrexp("check", HEALTHY).out
+    assert "cosine, peak 5e-05, warm-up 15 steps, length 150 steps, floor 0." in out
+    assert "lrexp.run schedule=cosine lr=5e-05 steps=150 schedule.warmup=15 schedule.start_factor=0\n" in out
+
+
+def test_a_fault_has_its_step_its_cause_and_its_fix(lrexp):
+    out = lrexp("check", FAULTY, status=1).out
+    assert "warning: rebound at step 121" in out and "T_max" in out and "Give it the run's length" in out
+
+
+def test_expect_is_a_gate(lrexp):
+    lrexp("check", HEALTHY, "--expect", "cosine")
+    assert "error: wrong-shape" in lrexp("check", HEALTHY, "--expect", "linear", status=1).out
+
+
+def test_the_legacy_runs_of_the_main_job(lrexp, run):
+    dry = "dry_run=true", "baselines=[]"
+    maxtext = run("schedule=maxtext_duplicate_peak", "lr=1", "steps=10", "schedule.warmup=3", *dry).path
+    assert "duplicate-peak at step 2" in lrexp("check", maxtext, status=1).out
+    planner = run("schedule=planner_legacy", *dry).path
+    assert "the shape step" in lrexp("check", planner, "--expect", "cosine", status=1).out
+
+
+def test_column_picks_another_group(lrexp):
+    out = lrexp("check", RECORDED / "lightning_two_groups.csv", "--column", "lr-AdamW/pg2", "--json").out
+    assert json.loads(out)["fit"]["peak"] == 5e-5
+
+
+def test_a_config_is_checked_with_what_is_supplied(lrexp):
+    Path("c.yml").write_text(MAXTEXT)
+    out = lrexp("check", "c.yml", "--steps", "1e2", "--set", "revision=duplicate_peak", status=1).out
+    assert "duplicate-peak at step 29" in out
+
+
+def test_an_option_that_has_no_effect_is_named(lrexp):
+    err = lrexp("check", HEALTHY, "--steps", "5", "--set", "lr=1", "--set", "steps_per_epoch=2").err
+    assert [line.split(" has no effect")[0] for line in err.splitlines()] == [
+        "warning: --steps",
+        "warning: --set lr",
+        "warning: --set steps_per_epoch",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["check", "missing.csv"], "Cannot read missing.csv: No such file"),
+        (["check", FAULTY, "--column", "rate"], "no column 'rate'. Its columns are 'epoch', 'lr-AdamW'"),
+        (["check", HEALTHY, "--steps", "0"], "--steps=0 is out of range"),
+        (["check", HEALTHY, "--set", "lr"], "--set lr is not a setting"),
+        (["diff", HEALTHY, FAULTY, "--column", "rate"], "no column 'rate'"),
+    ],
+)
+def test_bad_input_has_status_2(words, cause, lrexp):
+    out, err = lrexp(*words, status=2)
+    assert (out, cause in err) == ("", True)
+
+
+def test_a_logs_text_cannot_steer_the_terminal(lrexp):
+    out = lrexp(
+        "check", write("a.csv", ["1,1"] * 2, header="step,lr-A/\x1b]0;x\a,lr-A/b"), "--column", "lr-A/b"
+    ).out
+    out += lrexp("check", "a.csv").out
+    assert r"\x1b]0;x\x07" in out and "\x1b" not in out
+
+
+@pytest.mark.parametrize("target", ["log.csv", "./link.html", "."])
+def test_a_report_never_replaces_a_log(target, lrexp):
+    shutil.copy(FAULTY, "log.csv")
+    Path("link.html").symlink_to("log.csv")
+    assert "left alone" in lrexp("check", "log.csv", "--report", target, status=2).err
+    assert Path("link.html").read_bytes() == FAULTY.read_bytes()
+
+
+def test_a_report_replaces_an_earlier_one(lrexp):
+    lrexp("check", HEALTHY, "--report", "new/page.html")
+    assert json.loads(lrexp("check", FAULTY, "--report", "new/page.html", "--json", status=1).out)
+    assert "rebound" in Path("new/page.html").read_text()
+
+
+def test_diff_is_on_the_steps_that_both_have(lrexp):
+    whole, part = write("a.csv", [1, 2, 4, 3, 2]), write("b.csv", [1, 2, 4])
+    assert "match on the 3 steps" in lrexp("diff", whole, part).out
+
+
+def test_diff_prints_a_comparison(lrexp):
+    answer = json.loads(lrexp("diff", write("a", [1, 2, 4]), write("b", [2, 4, 8]), "--json", status=1).out)
+    assert answer == {
+        "format": 1,
+        "match": False,
+        "first_difference": 0,
+        "max_gap": 1.0,
+        "lr_sum_ratio": 2.0,
+        "causes": [{"id": "scaled", "message": "B is the same curve, times 2"}],
+    }
+
+
+@pytest.mark.parametrize("faulty", "AB")
+def test_diff_says_which_has_the_fault(faulty, lrexp):
+    paths = (
+        write("fixed", [0, 1 / 3, 2 / 3, 1, 0.75, 0.5, 0.25]),
+        write("early", [0, 0.5, 1, 1, 0.75, 0.5, 0.25]),
+    )
+    out = lrexp("diff", *paths[:: 1 if faulty == "B" else -1], status=1).out
+    assert f"duplicate-peak: {faulty} reaches the peak a step early" in out and "this run" not in out
+
+
+def test_diff_names_a_floor_between_logs_that_state_no_length(lrexp):
+    first, second = ([low + (1 - low) * (1 - s / 20) for s in range(21)] for low in (0, 0.25))
+    assert (
+        "floor: B ends at 0.25 (not 0)" in lrexp("diff", write("a", first), write("b", second), status=1).out
+    )
+
+
+def test_a_deepspeed_log_matches_the_config_that_it_printed(lrexp):
+    log = RECORDED / "deepspeed_warmup_cosine.log"
+    config = json.JSONDecoder().raw_decode(log.read_text().partition("json = ")[2])[0]
+    Path("ds.json").write_text(json.dumps(config))
+    assert "match on the 150 steps" in lrexp("diff", "ds.json", log).out
+
+
+def test_a_rounded_log_matches_at_its_own_precision(lrexp):
+    rates = [1 / step for step in range(3, 20)]
+    lrexp("diff", write("a", rates), write("b", [f"{rate:.2e}" for rate in rates]))
+
+
+def test_sources_without_a_shared_step_have_status_2(lrexp):
+    err = lrexp("diff", write("a", [1, 1], [0, 10]), write("b", [1, 1], [5, 15]), status=2).err
+    assert "no step in common" in err and "from step 5 to 15" in err
+
+
+def test_epochs_are_compared_with_steps_once_their_length_is_known(lrexp):
+    epochs, steps = write("a", [3, 2, 1], header="epoch,lr"), write("b", [3, 3, 2, 2, 1, 1])
+    assert "Add --set steps_per_epoch=N" in lrexp("diff", epochs, steps, status=2).err
+    lrexp("diff", epochs, steps, "--set", "steps_per_epoch=2")
+    lrexp("diff", epochs, write("c", ["0,3", "0,3", "1,2", "1,2", "2,1", "2,1"], header="step,epoch,lr"))
+
+
+def test_diff_takes_a_column_for_one_source_or_for_each(lrexp):
+    runs = write("runs", ["1,1", "2,3"], header="Step,old - lr,new - lr")
+    lrexp("diff", runs, write("plain", [1, 2]), "--column", "old - lr")
+    lrexp("diff", runs, runs, "--column", "old - lr", "--column", "new - lr", status=1)
+
+
+def test_neither_command_imports_torch(python, tmp_path):
+    pytest.importorskip("tensorboard")
+    (tmp_path / "c.yml").write_text(MAXTEXT)
+    (tmp_path / "ds.json").write_text('{"type": "WarmupDecayLR", "params": {"total_num_steps": 10}}')
+    commands = [
+        ["check", str(RECORDED / "tensorboard_warmup_cosine"), "--report", "a.html"],
+        ["diff", "c.yml", "ds.json"],
+    ]
+    code = "import sys; from lrexp.__main__ import main"
+    code += f"; print([*map(main, {commands})], 'torch' in sys.modules)"
+    assert python("-c", code).communicate()[0].endswith("[0, 1] False\n")
+
+
+def test_the_module_runs_and_reads_a_pipe(python):
+    process = python("-m", "lrexp", "check", "/dev/stdin", stdin=-1)
+    assert "rebound" in process.communicate(FAULTY.read_text())[0]
+    assert process.returncode == 1
