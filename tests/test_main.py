@@ -171,6 +171,11 @@ def test_a_rounded_log_matches_at_its_own_precision(lrexp):
     lrexp("diff", write("a", rates), write("b", [f"{rate:.2e}" for rate in rates]))
 
 
+def test_a_gap_too_wide_for_a_float_is_null(lrexp):
+    out, err = lrexp("diff", write("a", [1e-300, 1e-300]), write("b", [1e300, 1]), "--json", status=1)
+    assert (json.loads(out, parse_constant=pytest.fail)["max_gap"], err) == (None, "")
+
+
 def test_sources_without_a_shared_step_have_status_2(lrexp):
     err = lrexp("diff", write("a", [1, 1], [0, 10]), write("b", [1, 1], [5, 15]), status=2).err
     assert "no step in common" in err and "from step 5 to 15" in err

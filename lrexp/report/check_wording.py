@@ -94,7 +94,7 @@ def command(found: Check) -> tuple[str, str] | None:
         else f"Reproduce it, to within {best.gap * 100:.2g}% of the peak"
     )
     if found.route is not None and found.route.turns:
-        close += ", without the fault"
+        close += ", up to the fault"
     if found.log.unit == "epoch":
         close += ", with a step for each epoch"
     return close, f"python -m lrexp.run {' '.join(best.words)}"

@@ -81,6 +81,11 @@ def test_the_warmup_ends_between_two_rows(decay, checked):
     assert (fit.peak, fit.warmup, fit.total, fit.floor) == (2e-4, 137, 2000, 0)
 
 
+def test_a_rounded_root_after_a_hold_is_wsd(checked):
+    rates = [1e-4 * (1 - math.sqrt(max(s - 103, 0) / 39)) for s in range(142)]
+    assert checked(rates, spell="{:.3E}".format).fit.shape == "wsd"
+
+
 def test_a_log_that_begins_after_the_warmup_leaves_it_open(checked, cosine):
     fit = checked([cosine(s, total=600) for s in range(600)], every=10, since=200).fit
     assert fit.to_json() == {"shape": "cosine", "peak": 3e-4, "warmup": None, "total": 600, "floor": 0}
@@ -149,7 +154,7 @@ def test_the_stairs_of_rounding_are_no_epochs(checked, cosine):
         pytest.param([1] * 500 + [2] * 500, id="raised by hand"),
         pytest.param([s / 1000 for s in range(300)], id="still warming up"),
         pytest.param([1], id="one point"),
-        pytest.param([1, 0.5], id="two points"),
+        pytest.param([1, 0], id="two points"),
     ],
 )
 def test_no_shape_is_named_and_no_fault_where_none_is_known(rates, checked):

@@ -7,6 +7,7 @@ import numpy as np
 
 from lrexp.traces.fitting.curves import EXACT
 from lrexp.traces.fitting.decay import Decay, Estimate, decays
+from lrexp.traces.fitting.matching import ROUGH
 from lrexp.traces.fitting.points import Points
 from lrexp.traces.fitting.ramp import Ramp, fit_ramp
 
@@ -113,7 +114,8 @@ def _join(points: Points, top: int, leave: int, decay: Decay) -> Arc | None:
     """The arc with this decay, if the points up to the peak agree with it."""
     step, height = float(points.steps[leave]), float(points.heights[leave])
     on_decay = bool(decay.match.covers(points[leave : leave + 1])[0])
-    above = not on_decay and decay.at(step) < height
+    # A root starts so steeply that a fraction of a step decides.
+    above = not on_decay and decay.at(step - 0.1) + 2 * points.rounding[leave] + ROUGH < height
     # Rounding holds a slow decay at its first value.
     holds = leave > top and not decay.match.covers(points[top : top + 1])[0]
     if decay.start is not None:
