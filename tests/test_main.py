@@ -93,6 +93,7 @@ def test_an_option_that_has_no_effect_is_named(lrexp):
     [
         (["check", "missing.csv"], "Cannot read missing.csv: No such file"),
         (["check", FAULTY, "--column", "rate"], "no column 'rate'. Its columns are 'epoch', 'lr-AdamW'"),
+        (["check", HEALTHY, "--report", "x" * 250], "File name too long"),
         (["check", HEALTHY, "--steps", "0"], "--steps=0 is out of range"),
         (["check", HEALTHY, "--set", "lr"], "--set lr is not a setting"),
         (["diff", HEALTHY, FAULTY, "--column", "rate"], "no column 'rate'"),

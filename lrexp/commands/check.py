@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lrexp.commands import options
 from lrexp.commands.output import CLEAN, FOUND, say, say_indented, say_json
-from lrexp.errors import InputError
+from lrexp.errors import InputError, WriteError
 from lrexp.report import check_wording
 from lrexp.traces.check import Check, check
 from lrexp.traces.fitting.fit import SHAPES
@@ -71,6 +71,8 @@ def _write_report(path: Path, name: str, found: Check) -> None:
             )
         path.parent.mkdir(parents=True, exist_ok=True)
         write_check_page(path, name, found)
+    except WriteError as error:
+        raise InputError(str(error)) from error
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 

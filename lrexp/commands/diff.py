@@ -101,6 +101,6 @@ def _show(comparison: Comparison, first: Log, second: Log) -> None:
         say_indented(f"{cause.id}: {cause.message}")
     if comparison.max_gap and comparison.lr_sum_ratio is not None:
         say(
-            f"The widest gap is {comparison.max_gap * 100:.3g}% of A's peak. "
+            f"The widest gap is {comparison.max_gap * 100:.5g}% of A's peak. "
             f"B's rates sum to {comparison.lr_sum_ratio:.6g} times A's."
         )
