@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -13,14 +14,11 @@ from lrexp.traces.readers.rows import last_of_each, order
 from lrexp.traces.trace import Floats
 
 # Each ends at the bracket or the bar after the rate, so a line that was cut off in it does not match.
-DEEPSPEED = re.compile(
-    r"step\s?=\s?(\d{1,15}),\s*skipped\s?=\s?(\d{1,15}),\s*lr\s?=\s?\[([^]\n]{1,50000})]", re.IGNORECASE
-)
+DEEPSPEED = re.compile(r"step\s?=\s?(\d{1,15}),\s*skipped\s?=\s?(\d{1,15}),\s*lr\s?=\s?\[([^]\n]{1,50000})]")
 MEGATRON = re.compile(
     r"iteration[ \t]+(\d{1,15})/[ \t]*(\d{1,15})[ \t]*\|(?:[^|\n]{0,200}\|){0,20}?"
     r"[ \t]*learning[ _]rate:?[ \t]*([^|\s]+)[ \t]*\|"
-    r"(?:(?:[^|\n]{0,200}\|){0,50}?[ \t]*number of skipped iterations:[ \t]*(\d{1,15}))?",
-    re.IGNORECASE,
+    r"(?:(?:[^|\n]{0,200}\|){0,50}?[ \t]*number of skipped iterations:[ \t]*(\d{1,15}))?"
 )
 # The type around a rate that was no plain float, as in `tensor(0.001, device='cuda:0')`
 WRAPPED = re.compile(r"[\w.]+\(([^,()]*)[^()]*\)")
@@ -28,27 +26,32 @@ WRAPPED = re.compile(r"[\w.]+\(([^,()]*)[^()]*\)")
 
 def read_console(text: str, column: str | None) -> Log | None:
     """Megatron-DeepSpeed prints both kinds of line, and only Megatron's state the length."""
+    text = text.lower()  # a search that ignores case is many times slower
     if lines := MEGATRON.findall(text):
-        labels, lengths, rates, skipped = zip(*lines, strict=True)
+        labels, lengths, rates, skipped = _by_field(lines)
         if column is not None:
             pick(["learning rate"], column)
         counts = np.array([int(count or 0) for count in skipped], dtype=float)
-        log = _log("megatron", np.array(labels, dtype=float), {"learning rate": list(rates)}, counts)
+        log = _log("megatron", np.array(labels, dtype=float), {"learning rate": rates}, counts)
         return replace(log, trace=replace(log.trace, length=int(lengths[-1]) or None))
     lines = _without_restarts(DEEPSPEED.findall(text))
     if not lines:
         return None
-    labels, skipped, lists = zip(*lines, strict=True)
-    rows = [(WRAPPED.sub(r"\1", each) if "(" in each else each).split(",") for each in lists]
-    groups = {
-        rate_column(group): [row[group] if group < len(row) else "" for row in rows]
-        for group in range(len(rows[0]))
-    }
+    labels, skipped, lists = _by_field(lines)
+    lists = [WRAPPED.sub(r"\1", each) if "(" in each else each for each in lists]
+    groups = {}
+    for group in range(lists[0].count(",") + 1):
+        groups[rate_column(group)] = [each.partition(",")[0] for each in lists]
+        lists = [each.partition(",")[2] for each in lists]
     if column is not None:
         name = pick(list(groups), column)
         groups = {name: groups[name]}
     log = _log("deepspeed", np.array(labels, dtype=float), groups, np.array(skipped, dtype=float))
-    return replace(log, range_test="LRRangeTest" in text)
+    return replace(log, range_test="lrrangetest" in text)
+
+
+def _by_field(lines: list[tuple[str, ...]]) -> list[list[str]]:
+    return [list(map(itemgetter(field), lines)) for field in range(len(lines[0]))]
 
 
 def _without_restarts(lines: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
