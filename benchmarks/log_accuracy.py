@@ -6,8 +6,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from log_cases import Case, case
-
+from benchmarks.log_cases import Case, case
 from lrexp.traces.check import Check, check
 from lrexp.traces.sources import load
 

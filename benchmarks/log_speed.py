@@ -68,7 +68,7 @@ def measure(tool: str, path: Path) -> None:
 
 
 def best(tool: str, path: Path) -> tuple[float, int]:
-    command = [sys.executable, __file__, tool, str(path)]
+    command = [sys.executable, "-m", "benchmarks.log_speed", tool, str(path)]
     seconds, memory = min(json.loads(subprocess.check_output(command)) for _ in range(REPEATS))
     return seconds, memory
 

@@ -59,7 +59,7 @@ def decode(data: bytes) -> str:
     if "\x1b" in text:
         text = COLOUR_CODE.sub("", text)
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
-    # As copied from a chat or an issue
+    # As copied from a chat or a README
     return re.sub(r"(?m)^```\w*$", "", text) if text.startswith("```") else text
 
 
