@@ -24,6 +24,8 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.main_job --device $(DEVICE)
 	$(BIN)/python -m benchmarks.scheduler_cost
 	$(BIN)/python -m benchmarks.stacked_sweep --device $(DEVICE)
+	$(BIN)/python -m benchmarks.log_accuracy
+	$(BIN)/python -m benchmarks.log_speed
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

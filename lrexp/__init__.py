@@ -2,7 +2,6 @@
 
 import os
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 __all__ = [
@@ -48,7 +47,7 @@ else:
 
 
 def read(path: str | os.PathLike[str]) -> "Trace":
-    """The rates that a run used, from its folder or from a file."""
-    from lrexp.runs.folder import read_trace
+    """The rates that a run used, from its folder, a training log or a config."""
+    from lrexp.traces import sources
 
-    return read_trace(Path(path))
+    return sources.read(path)

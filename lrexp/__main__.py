@@ -6,11 +6,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from lrexp.commands import check, diff
+from lrexp.commands import check, diff, report
 from lrexp.commands.output import BAD_INPUT, INTERRUPTED, say
 from lrexp.errors import InputError
 
-COMMANDS = {"check": check, "diff": diff}
+COMMANDS = {"check": check, "diff": diff, "report": report}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

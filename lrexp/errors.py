@@ -31,6 +31,9 @@ class SettingError(InputError):
 class WriteError(OSError):
     """A file could not be written, as on a full disk. That is no fault in any code."""
 
+    def __str__(self) -> str:
+        return f"Cannot write {self.filename}: {self.strerror}."
+
 
 class ScheduleWarning(UserWarning):
     """A schedule will not do quite what was asked."""

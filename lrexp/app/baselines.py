@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 import hydra
 from omegaconf import DictConfig, OmegaConf, open_dict
@@ -17,9 +16,10 @@ from lrexp.app.settings import group_node
 from lrexp.app.targets import Node, own_keys
 from lrexp.curves.durations import Clock
 from lrexp.errors import IgnoredSetting, InputError, SettingError, spell, suggest
-from lrexp.runs.folder import read_trace
 from lrexp.runs.records import Baseline
 from lrexp.traces.compare import Comparison, compare
+from lrexp.traces.readers.configs import Supplied
+from lrexp.traces.sources import load
 from lrexp.traces.trace import Trace
 from lrexp.training.tracing import trace_scheduler
 
@@ -43,11 +43,11 @@ def find_baselines(names: Sequence[str], request: Request) -> list[Baseline]:
     auto = ours.counterparts if ours else ()
     wanted = dict.fromkeys(each for name in names for each in (auto if name == "auto" else [name]))
     options = options_of("schedule")
-    files = {name: _read(name, options) for name in wanted if name not in options}
+    files = {name: _read(name, options, request) for name in wanted if name not in options}
     return [files[name] if name in files else _trace_option(name, request) for name in wanted]
 
 
-def _read(name: str, options: Sequence[str]) -> Baseline:
+def _read(name: str, options: Sequence[str], request: Request) -> Baseline:
     # os.path, because its functions do not raise on a name that no file could have
     path = hydra.utils.to_absolute_path(os.path.expanduser(name))  # noqa: PTH111
     if not os.path.exists(path):  # noqa: PTH110
@@ -56,9 +56,11 @@ def _read(name: str, options: Sequence[str]) -> Baseline:
             f"is neither a schedule option nor a path that exists. {suggest(name, options)}",
         )
     try:
-        return Baseline(name, read_trace(Path(path)))
+        log = load(path, None, Supplied(None, {}, request.clock.total_steps, request.cfg.lr))
     except InputError as error:
-        raise SettingError({"baselines": f"[{name}]"}, f"is not a run folder or a trace. {error}") from error
+        raise SettingError({"baselines": f"[{name}]"}, f"cannot be used. {error}") from error
+    per_epoch = log.steps_per_epoch or request.clock.steps_per_epoch or 1
+    return Baseline(name, log.in_steps(per_epoch).trace, notes=log.notes)
 
 
 @cache

@@ -170,6 +170,6 @@ class Execution:
             return result, replace(notes, no_suggestion=found.why_not)
         dropped = ("schedule", "lr", "seed", "resume", "stop_after", "baselines", "experiment")
         kept = [each for each in self.origin.overrides if key_of(each).split(".")[0] not in dropped]
-        peaks = ",".join(f"{found.rate * factor:.2g}" for factor in (0.1, 0.3, 1, 3))
+        peaks = ",".join(f"{found.rate * factor:.2g}" for factor in (0.3, 1, 3, 10))
         words = ["-m", *self.origin.flags, *kept, "schedule=cosine,wsd", f"lr={peaks}", "seed=0,1,2"]
         return result, replace(notes, next_sweep=command_line(*words))

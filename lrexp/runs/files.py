@@ -28,7 +28,7 @@ def replacing(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
             yield file
         aside.replace(path)
     except OSError as error:
-        raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise WriteError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         with suppress(OSError):
             aside.unlink()

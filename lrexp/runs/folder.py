@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -127,19 +128,16 @@ class RunFolder:
 
     def traced_baselines(self) -> list[Baseline]:
         baselines = self.baselines()
-        with np.load(self.path / BASELINE_TRACES) as arrays:
-            for index, baseline in enumerate(baselines):
-                if f"rates_{index}" in arrays:
-                    trace = Trace.from_start(arrays[f"rates_{index}"], None)
-                    trace = replace(trace, steps=arrays.get(f"steps_{index}", trace.steps))
-                    baselines[index] = replace(baseline, trace=trace)
+        try:
+            with (self.path / BASELINE_TRACES).open("rb") as file:
+                arrays = dict(np.load(file))
+        except (OSError, EOFError, ValueError, BadZipFile) as error:
+            raise InputError(
+                f"Cannot read {self.path / BASELINE_TRACES}: it is missing or damaged."
+            ) from error
+        for index, baseline in enumerate(baselines):
+            if f"rates_{index}" in arrays:
+                trace = Trace.from_start(arrays[f"rates_{index}"], None)
+                trace = replace(trace, steps=arrays.get(f"steps_{index}", trace.steps))
+                baselines[index] = replace(baseline, trace=trace)
         return baselines
-
-
-def read_trace(path: Path) -> Trace:
-    """The trace of a run folder, or of a CSV file."""
-    if path.is_file():
-        return (RunFolder(path.parent).table() if path.name == TRACE else read_table(path)).trace
-    if not RunFolder(path).has(TRACE):
-        raise InputError(f"{path} holds no {TRACE}. Name the folder of a run, or of one job in a sweep.")
-    return RunFolder(path).table().trace

@@ -8,8 +8,9 @@ from lrexp.traces.trace import Floats
 
 # Losses are averaged over the rates within this many decades on either side.
 REACH = 0.15
-# The loss turns up well past the best peak of a whole run, so the suggestion stays this far below.
-MARGIN = 2.0
+# The pick is where the loss has made this share of its fall. Its lowest point can lie anywhere in a flat
+# valley, and on text is ten times the best peak of a whole run.
+SHARE_OF_FALL = 0.92
 # A fall is real when it is this share of the first loss, and this many standard errors.
 LEAST_FALL, LEAST_ERRORS = 0.01, 6.0
 
@@ -29,7 +30,7 @@ def smooth_by_rate(rates: Floats, losses: Floats) -> tuple[Floats, Floats]:
 
 
 def suggest_rate(rates: Floats, losses: Floats, blew_up: bool) -> Suggestion:
-    """A share of the rate at which the smoothed loss is lowest."""
+    """The rate at which the smoothed loss has made most of its fall."""
     finite = np.isfinite(losses)
     rates, losses = rates[finite], losses[finite]
     if len(losses) < 5:
@@ -46,4 +47,6 @@ def suggest_rate(rates: Floats, losses: Floats, blew_up: bool) -> Suggestion:
         return Suggestion(None, f"The loss never fell by more than its noise. {advice}, or give more steps.")
     if not blew_up and rates[lowest] * 10**REACH >= rates[-1]:
         return Suggestion(None, "The loss was still falling at the last rate. Raise schedule.end_lr.")
-    return Suggestion(float(rates[lowest]) / MARGIN)
+    heights = np.log(smooth) if smooth[lowest] > 0 else smooth
+    fallen = heights[0] - heights >= SHARE_OF_FALL * (heights[0] - heights[lowest])
+    return Suggestion(float(rates[fallen.argmax()]))

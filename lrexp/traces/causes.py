@@ -3,6 +3,7 @@
 Messages have the second trace as their subject, and call the first by its name, "this run" unless told.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -162,7 +163,9 @@ class _Pair:
         # Where one has a duplicate peak, that explains a ramp that is one step shorter.
         tops = [x.leave if self.duplicate_peak and x.duplicate_peak else x.top for x in (ours, theirs)]
         parts = []
-        if abs(ours.heights[0] - theirs.heights[0]) > self.tolerance:
+        # Ramps that reach different peaks can have the same first rate, and yet another share of the peak.
+        same_rate = math.isclose(ours.rates[0], theirs.rates[0], rel_tol=1e-4)
+        if abs(ours.heights[0] - theirs.heights[0]) > self.tolerance and not same_rate:
             parts.append(f"starts from {theirs.rates[0]:.4g} (not {ours.rates[0]:.4g})")
         if ours.top != theirs.top and tops[0] != tops[1]:
             parts.append(f"peaks at step {self.step(theirs, theirs.top)} (not {self.step(ours, ours.top)})")

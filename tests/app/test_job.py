@@ -1,3 +1,5 @@
+import html
+import json
 import math
 import os
 import re
@@ -79,8 +81,6 @@ def test_the_same_seed_gives_the_same_losses(run, no_plots):
 
 
 def test_the_command_in_the_report_repeats_the_run(run):
-    import html
-
     first = run("schedule=custom", STEP_LR, "optimizer=sgd", *QUICK)
     command = shlex.split(html.unescape(re.findall(r"<pre>(.*)</pre>", first.page)[-1]))
     assert command[:3] == ["python", "-m", "lrexp.run"]
@@ -176,3 +176,14 @@ def test_tensorboard_gets_the_rates_the_losses_and_the_validation_curve(run, no_
         assert [event.value for event in scalars(name)] == approx(done.column(name))
     assert [event.step for event in scalars("val_loss")] == [8, 16, 20]
     assert scalars("val_loss")[-1].value == approx(done.json()["val_loss"])
+
+
+def test_a_log_and_a_config_serve_as_baselines(run, no_plots, tmp_path):
+    history = [{"step": step + 1, "learning_rate": 0.003 * (1 - step / 20)} for step in range(4, 20, 5)]
+    (tmp_path / "state.json").write_text(json.dumps({"max_steps": 20, "log_history": history}))
+    params = {"warmup_max_lr": "auto", "warmup_num_steps": 2, "total_num_steps": "auto"}
+    (tmp_path / "ds.json").write_text(json.dumps({"scheduler": {"type": "WarmupDecayLR", "params": params}}))
+    words = ("steps=20", "dry_run=true", "baselines=[state.json,ds.json]")
+    assert run("schedule=linear", "schedule.warmup=0", *words).comparisons["state.json"]["match"]
+    deepspeed = ("schedule=deepspeed_decay", "schedule.warmup=2", "schedule.start_factor=0")
+    assert run(*deepspeed, *words).comparisons["ds.json"]["match"]

@@ -21,7 +21,8 @@ def test_the_pick_does_not_follow_noise_in_the_first_loss():
 def test_the_pick_does_not_depend_on_the_length(steps):
     rates = np.logspace(-6, 1, steps)
     losses = 3 - 2 * np.exp(-((np.log10(rates) + 2) ** 2)) + np.random.default_rng(0).normal(0, 0.02, steps)
-    assert suggest_rate(rates, losses, False).rate == approx(0.01 * 0.7, rel=0.35)
+    # 92% of the way from log 3 to log 1 is a loss of 1.092, which it has 0.217 decades below 0.01.
+    assert suggest_rate(rates, losses, False).rate == approx(0.00607, rel=0.2)
 
 
 @pytest.mark.parametrize(
@@ -50,8 +51,9 @@ def test_a_range_test_suggests_a_peak_and_the_sweep_to_run(run):
     assert all(np.isfinite(test.column("loss")))
     assert "The training loss against the learning rate" in test.page
     command = shlex.split(test.out.partition("python -m lrexp.run")[2].splitlines()[0])
-    best = run(*command, "seed=0", "baselines=[]").json("verdict.json")["best"]
-    assert 1 / 3.1 < test.json()["suggested_lr"] / best["lr"] < 3.1
+    verdict = run(*command, "baselines=[]").json("verdict.json")
+    good = [setting["lr"] for setting in (verdict["best"], *verdict["tied"])]
+    assert any(1 / 3.1 < test.json()["suggested_lr"] / peak < 3.1 for peak in good)
 
 
 def test_a_range_test_that_ends_too_soon_suggests_nothing(run):
