@@ -40,13 +40,12 @@ def trainee(schedule: str, peak: float, seed: int, device: str) -> Trainee:
     return Trainee(subject, optimizer, SCHEDULES[schedule](optimizer, STEPS), Recipe(64, seed), Divergence())
 
 
-def stacked(device: str) -> None:
+def new_stack(device: str) -> Stack:
     trainees = [trainee(*job, device) for job in JOBS]
     stack = Stack(trainees, survey(trainees[0]))
     for row in range(len(trainees)):
         stack.take(row)
-    for _ in range(STEPS // LONGEST_STRETCH):
-        stack.train(LONGEST_STRETCH)
+    return stack
 
 
 def single(device: str) -> None:
@@ -79,10 +78,23 @@ def time_training(device: str, threads: int) -> None:
     turns = [(seconds(lambda: single(device)), plain(JOBS[:1], device, threads)) for _ in range(5)]
     ours, theirs = map(min, zip(*turns, strict=True))
     show("one job's training, against the plain loop", ours, theirs, 0.9)
-    ours = seconds(lambda: stacked(device))
-    show("training alone, against 64 plain loops", ours, plain(JOBS, device, threads), 8)
+    started, stack = time.perf_counter(), new_stack(device)
+    ours, theirs, parts = time.perf_counter() - started, 0.0, STEPS // LONGEST_STRETCH
+    # In turns, so that a machine whose speed drifts favours neither
+    for part in range(parts):
+        ours += seconds(lambda: stack.train(LONGEST_STRETCH))
+        theirs += plain(JOBS[part::parts], device, threads)
+    show("training alone, against 64 plain loops", ours, theirs, 8)
     reached = FLOPS * STEPS * len(JOBS) / ours / 1e9
     print(f"The stack reached {reached:.0f} GFLOP/s, and one large product {large_product(device):.0f}.")
+    if device == "cpu":
+        with torch.profiler.profile() as profile:
+            stack.train(100)
+        costs = sorted(
+            ((each.self_cpu_time_total, each.key) for each in profile.key_averages()), reverse=True
+        )
+        total = sum(cost for cost, _ in costs)
+        print("Its profile:", ", ".join(f"{name} {cost / total:.0%}" for cost, name in costs[:5]), flush=True)
 
 
 def time_commands(parts: Collection[str], device: str, threads: int, scratch: Path) -> None:

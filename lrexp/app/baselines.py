@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
 import hydra
 from omegaconf import DictConfig, OmegaConf, open_dict
@@ -11,7 +10,7 @@ from torch.optim import Optimizer
 
 from lrexp.app.hydra_errors import explain
 from lrexp.app.parts import LENGTH_KEYS, build_scheduler, schedule_warnings
-from lrexp.app.schemas import options_of, schedule_option
+from lrexp.app.schemas import options_of, schedule_option, schedule_schemas
 from lrexp.app.settings import group_node
 from lrexp.app.targets import Node, own_keys
 from lrexp.curves.durations import Clock
@@ -63,9 +62,12 @@ def _read(name: str, options: Sequence[str], request: Request) -> Baseline:
     return Baseline(name, log.in_steps(per_epoch).trace, notes=log.notes)
 
 
-@cache
-def _compose_option(name: str) -> DictConfig:
-    return hydra.compose(f"schedule/{name}")
+def _option_node(name: str) -> object:
+    """Ours are their schemas, which saves Hydra a tenth of a second on each."""
+    schema = schedule_schemas().get(name)
+    return OmegaConf.to_container(
+        OmegaConf.structured(schema) if schema else hydra.compose(f"schedule/{name}").schedule
+    )
 
 
 def _trace_option(name: str, request: Request) -> Baseline:
@@ -73,7 +75,7 @@ def _trace_option(name: str, request: Request) -> Baseline:
         cfg = request.cfg.copy()
         with open_dict(cfg):
             del cfg["schedule"]
-            cfg.schedule = OmegaConf.to_container(_compose_option(name).schedule)
+            cfg.schedule = _option_node(name)
         node, skipped = _ask(group_node(cfg, "schedule"), request)
         optimizer = request.new_optimizer()
         with schedule_warnings() as warnings:

@@ -114,6 +114,8 @@ class Stack:
         # For the data's draws. vmap itself refuses those of the model.
         if not randomness.unchanged(random, HOST):
             raise NotStackable("the task draws random numbers in training, as dropout and augmentation do")
+        for update in self.updates:
+            update.drop_dust()
         self.position = self.template.order.after(self.position, updates)
         by_job = torch.stack(losses, dim=1).tolist()
         for row, trainee in self.live.items():

@@ -14,6 +14,10 @@ from lrexp.training.stacked.weights import FlatGroup, model_tensors
 from lrexp.training.trainee import Trainee
 
 
+# Moves no weight, and does not decay to a denormal within one stretch of updates
+DUST = 1e-25
+
+
 class Update(ABC):
     # torch's names for an optimizer's state, and a buffer like the weights for each
     state: dict[str, Tensor]
@@ -29,6 +33,11 @@ class Update(ABC):
 
     @abstractmethod
     def apply(self, factors: Tensor) -> None: ...
+
+    def drop_dust(self) -> None:
+        """A dead unit's momentum decays into denormal numbers, which many CPUs handle very slowly."""
+        for key in self.state.keys() & {"exp_avg", "momentum_buffer"}:
+            self.state[key].copy_(torch.nn.functional.hardshrink(self.state[key], DUST))
 
     def take(self, row: int, trainee: Trainee) -> None:
         tensors = model_tensors(trainee)
