@@ -18,6 +18,8 @@ SHARED_KEYS = ("eps", "amsgrad", "maximize", "nesterov")
 # A CPU gains nothing from a stack that has outgrown its caches, and a GPU nothing from one this tall.
 CPU_BYTES = 24 * 2**20
 TALLEST = 1024
+# Fewer than these do not repay the cost of vmap.
+LEAST_ON_CPU = 4
 # Weights, gradients twice, two moments and the update
 COPIES_OF_WEIGHTS = 6
 
@@ -95,4 +97,4 @@ def survey(trainee: Trainee) -> Survey:
 def height(bytes_per_job: int, device: torch.device) -> int:
     """The most jobs that one stack should hold."""
     fit = min(free_memory(device) // 2 // bytes_per_job, TALLEST)
-    return min(fit, max(CPU_BYTES // bytes_per_job, 2)) if device.type == "cpu" else fit
+    return min(fit, max(CPU_BYTES // bytes_per_job, LEAST_ON_CPU)) if device.type == "cpu" else fit
