@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from lrexp.traces.trace import Floats, Steps
 
@@ -89,9 +89,9 @@ def label_axes(axes: Axes, title: str, log: bool = False, ticks: int = 7) -> Non
     if log:
         axes.set_yscale("log", nonpositive="mask")
         low, high = axes.get_ylim()
-        if high > 30 * low:
-            axes.yaxis.set_minor_locator(NullLocator())
-        axes.yaxis.set_minor_formatter(plain if high < 10 * low else NullFormatter())
+        within = (2, 5) if high > 5 * low else range(2, 10)
+        axes.yaxis.set_minor_locator(NullLocator() if high > 100 * low else LogLocator(subs=within))
+        axes.yaxis.set_minor_formatter(plain)
     else:
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(plain)
@@ -102,8 +102,9 @@ def mark(axes: Axes, at: float, label: str) -> None:
     axes.axvline(at, color="#555555", linewidth=0.9, linestyle=(0, (4, 3)), zorder=1)
     side = 1 if axes.transLimits.transform(axes.transScale.transform((at, 1)))[0] < 0.8 else -1
     axes.annotate(
-        label, (at, 0.5), xycoords=("data", "axes fraction"), xytext=(3 * side, 0), rotation=90,
-        textcoords="offset points", ha="left" if side > 0 else "right", va="center", color="#333333",
+        label, (at, 0.99), xycoords=("data", "axes fraction"), xytext=(3 * side, 0), rotation=90,
+        textcoords="offset points", ha="left" if side > 0 else "right", va="top", color="#333333",
+        bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1},
     )  # fmt: skip
 
 

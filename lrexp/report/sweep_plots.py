@@ -55,7 +55,9 @@ def peak_plot(verdict: Verdict) -> bytes | None:
         )
         # Side by side, so that the bars of one peak do not hide each other
         nudge = 1.025 ** (index - (len(families) - 1) / 2)
-        lines.append(_draw_family(axes, members, nudge, drawing.style(index, len(families))))
+        lines.append(
+            _draw_family(axes, members, nudge, 0.97 - 0.035 * index, drawing.style(index, len(families)))
+        )
     if any(setting.diverged for setting in settings):
         lines.append(Line2D([], [], marker="x", linestyle="", color="black"))
         labels.append("diverged")
@@ -70,14 +72,17 @@ def peak_plot(verdict: Verdict) -> bytes | None:
     return drawing.as_png(figure)
 
 
-def _draw_family(axes: Axes, members: list[Setting], nudge: float, look: dict[str, Any]) -> Line2D:
+def _draw_family(
+    axes: Axes, members: list[Setting], nudge: float, level: float, look: dict[str, Any]
+) -> Line2D:
+    """A peak at which a seed diverged gets a cross, at `level` of the way up."""
     peaks = np.array([each.peak for each in members], float) * nudge
     look = {**look, "markevery": None}
     line = axes.plot(peaks, np.array([each.mean for each in members], float), **look)[0]
     for peak, setting in zip(peaks, members, strict=True):
         if setting.diverged:
             along_top = axes.get_xaxis_transform()
-            axes.plot(peak, 0.97, marker="x", markeredgewidth=1.8, color=look["color"], transform=along_top)
+            axes.plot(peak, level, marker="x", markeredgewidth=1.8, color=look["color"], transform=along_top)
             axes.update_datalim([(peak, 1)], updatey=False)
         else:
             axes.vlines(peak, min(setting.scores.values()), max(setting.scores.values()), look["color"], lw=1)
