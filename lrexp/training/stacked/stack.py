@@ -12,7 +12,7 @@ from torch.optim import AdamW
 from lrexp.traces.trace import Floats
 from lrexp.training import randomness
 from lrexp.training.batches import Batch
-from lrexp.training.devices import upload
+from lrexp.training.devices import keep_freed_memory, upload
 from lrexp.training.stacked.feeds import Feeds
 from lrexp.training.stacked.functional import FunctionalPass
 from lrexp.training.stacked.graphs import Replayed
@@ -36,6 +36,8 @@ class Stack:
     def __init__(self, trainees: Sequence[Trainee], surveyed: Survey) -> None:
         self.trainees, self.template = trainees, trainees[0]
         self.recipe, self.device = self.template.recipe, self.template.subject.device
+        if self.device.type == "cpu":
+            keep_freed_memory()
         self.position = self.template.position
         self.live = dict(enumerate(trainees))
         self.weights = Weights(self.template, surveyed.gradients, len(trainees))
