@@ -5,6 +5,7 @@ import itertools
 import tempfile
 import time
 from collections.abc import Callable, Collection
+from dataclasses import astuple
 from pathlib import Path
 
 import torch
@@ -106,7 +107,8 @@ def time_commands(parts: Collection[str], device: str, threads: int, scratch: Pa
         folder = f"hydra.sweep.dir={next(folders)}"
         return commands.python(plain_loop.__file__, *grid, "seed=range(4)", word, folder).seconds
 
-    ours = commands.lrexp(next(folders), *grid, "seed=range(4)")
+    # The median of three, because it is short enough for a hiccup to matter
+    ours = sorted((commands.lrexp(next(folders), *grid, "seed=range(4)") for _ in range(3)), key=astuple)[1]
     if "command" in parts:
         show("the whole command, against the basic launcher", ours.seconds, app(f"threads={threads}"), 5)
     if "joblib" in parts:

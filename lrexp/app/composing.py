@@ -1,10 +1,11 @@
 """The configs and `.hydra/` files of many jobs, from one composition for each choice of options."""
 
 import copy
+import json
 import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,17 +18,19 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lrexp.app.schemas import options_of
 
-# The sections of hydra.yaml that differ between jobs
-PER_JOB = ("overrides", "job", "runtime")
-
 
 @cache
 def _parse(override: str) -> Override:
     return OverridesParser.create().parse_override(override)
 
 
-def _section(name: str, value: Any) -> str:
-    return OmegaConf.to_yaml({"hydra": {name: value}}).removeprefix("hydra:\n")
+@lru_cache(maxsize=1000)
+def _entry(path: tuple[str, ...], as_json: str) -> str:
+    """One key's lines of a YAML file. Most are the same for all jobs, and writing YAML is slow."""
+    nested = json.loads(as_json)
+    for key in reversed(path):
+        nested = {key: nested}
+    return OmegaConf.to_yaml(nested).split("\n", len(path) - 1)[-1]
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,10 @@ class Template:
 
     def __init__(self, config: DictConfig) -> None:
         self.config = config
-        self.hydra = cast(dict[str, Any], OmegaConf.to_container(config.hydra))
+        self.hydra = cast(dict[str, Any], OmegaConf.to_container(config.hydra, enum_to_str=True))
         self.task = copy.deepcopy(config)
         with open_dict(self.task):
             del self.task["hydra"]
-        self._sections = {
-            key: _section(key, value) for key, value in self.hydra.items() if key not in PER_JOB
-        }
 
     def _dirname(self, overrides: Sequence[str]) -> str:
         keys = self.hydra["job"]["config"]["override_dirname"]
@@ -85,7 +85,13 @@ class Template:
             },
             "runtime": {"output_dir": str(job.folder)},
         }
-        sections = (self._sections.get(k) or _section(k, self.hydra[k] | changes[k]) for k in self.hydra)
+        sections = [
+            f"  {name}:\n"
+            + "".join(_entry(("hydra", name, k), json.dumps(v)) for k, v in (part | changes[name]).items())
+            if name in changes
+            else _entry(("hydra", name), json.dumps(part))
+            for name, part in self.hydra.items()
+        ]
         files = {
             "config.yaml": OmegaConf.to_yaml(job.cfg),
             "hydra.yaml": "hydra:\n" + "".join(sections),

@@ -112,7 +112,9 @@ class Stack:
             losses = [self._update(islice(batches, self.recipe.accumulate), each) for each in factors]
         else:
             rows = upload(self.feeds.rows(self.position, updates), self.device)
-            losses = list(map(self._replayed or self._from_rows, rows, factors))
+            # The tuned path has no use for autograd's bookkeeping.
+            with torch.inference_mode(self.tuned and self._replayed is None):
+                losses = list(map(self._replayed or self._from_rows, rows, factors))
         # For the data's draws. vmap itself refuses those of the model.
         if not randomness.unchanged(random, HOST):
             raise NotStackable("the task draws random numbers in training, as dropout and augmentation do")
