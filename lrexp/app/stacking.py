@@ -1,6 +1,5 @@
 """Trains a group of like jobs in stacks of the size that fits."""
 
-import copy
 import gc
 import math
 import textwrap
@@ -8,7 +7,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import nn
@@ -18,6 +16,7 @@ from lrexp.app import terminal
 from lrexp.app.execution import Execution
 from lrexp.app.job import Job, job_numbers
 from lrexp.app.plan import Shelf
+from lrexp.app.settings import group_node
 from lrexp.runs.folder import RESULT
 from lrexp.training.interrupts import deferred_signals
 from lrexp.training.stacked.stack import LONGEST_STRETCH, Stack
@@ -28,7 +27,7 @@ STRETCH_SECONDS = 0.25
 
 Pair = tuple[Job, Execution]
 # Each seed's model, and its state before any job took its turn with it
-Initial = dict[nn.Module, dict[str, Any]]
+Initial = dict[nn.Module, list[torch.Tensor]]
 
 
 def run_stacked(jobs: Sequence[Job]) -> list[tuple[Job, str]]:
@@ -74,7 +73,7 @@ class _Group:
         shelf = Shelf()
         alike = self._prepare(jobs, shelf)
         models = (subject.task.model for subject in shelf.subjects.values())
-        initial = {model: copy.deepcopy(model.state_dict()) for model in models}
+        initial = {m: [each.detach().clone() for each in (*m.parameters(), *m.buffers())] for m in models}
         for pairs in alike:
             self._attempt(pairs, initial)
 
@@ -95,16 +94,18 @@ class _Group:
         for job in jobs:
             try:
                 execution = job.prepare(shelf)
+                # Resolved, because a task's key may refer to one that is swept
+                task = repr(group_node(job.cfg, "task"))
             except Exception:  # which running it alone will report
                 self._give_up([job], "of an error in the set-up")
             else:
-                alike[signature(execution.trainee)].append((job, execution))
+                alike[task, execution.plan.clock, signature(execution.trainee)].append((job, execution))
         return list(alike.values())
 
     def _attempt(self, pairs: list[Pair], initial: Initial) -> None:
         jobs = [job for job, _ in pairs]
         if len(pairs) == 1:
-            self._give_up(jobs, "no job beside it has the same model, optimizer settings and steps done")
+            self._give_up(jobs, "no job beside it has the same task, optimizer settings and steps done")
             return
         try:
             with deferred_signals() as stopping:
@@ -128,7 +129,8 @@ def _fill(executions: Sequence[Execution], initial: Initial) -> Stack:
     stack = Stack(trainees, survey(trainees[0]))
     for row, execution in enumerate(executions):
         model = execution.trainee.subject.task.model
-        model.load_state_dict(initial[model])
+        for tensor, value in zip((*model.parameters(), *model.buffers()), initial[model], strict=True):
+            tensor.detach().copy_(value)
         execution.load()
         execution.begin()
         stack.take(row)

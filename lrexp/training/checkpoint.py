@@ -27,6 +27,7 @@ FIELDS = {
     "step": int,
     "position": list,
     "model": dict,
+    "buffers": dict,
     "optimizer": dict,
     "scheduler": dict | None,
     "scaler": dict | None,
@@ -45,6 +46,14 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _other_buffers(trainee: Trainee) -> dict[str, torch.Tensor]:
+    """Those that the model's state_dict leaves out, and those of a loss that is a module."""
+    task = trainee.subject.task
+    saved = task.model.state_dict().keys()
+    buffers = {f"model.{name}": each for name, each in task.model.named_buffers() if name not in saved}
+    return buffers | dict(task.loss.named_buffers("loss") if isinstance(task.loss, torch.nn.Module) else ())
+
+
 def save(path: Path, trainee: Trainee, run: Mapping[str, Any]) -> None:
     """`run` says how the run was asked for."""
     history, scheduler, optimizer = trainee.history, trainee.scheduler, trainee.optimizer.state_dict()
@@ -55,6 +64,7 @@ def save(path: Path, trainee: Trainee, run: Mapping[str, Any]) -> None:
         "step": trainee.step,
         "position": list(trainee.position),
         "model": trainee.subject.task.model.state_dict(),
+        "buffers": _other_buffers(trainee),
         "optimizer": {**optimizer, "param_groups": groups},
         # Anybody else's state may not load safely. Resuming steps such a scheduler to its place instead.
         "scheduler": scheduler.state_dict() if isinstance(scheduler, CurveScheduler) else None,
@@ -127,6 +137,9 @@ def restore_history(checkpoint: Checkpoint, trainee: Trainee) -> None:
 def restore_weights(checkpoint: Checkpoint, trainee: Trainee) -> None:
     """The scheduler must be in its place already."""
     trainee.subject.task.model.load_state_dict(checkpoint["model"])
+    for name, buffer in _other_buffers(trainee).items():
+        if name in checkpoint["buffers"] and checkpoint["buffers"][name].shape == buffer.shape:
+            buffer.detach().copy_(checkpoint["buffers"][name])
     _restore_optimizer(checkpoint["optimizer"], trainee.optimizer)
     if trainee.scaler is not None and checkpoint["scaler"]:
         trainee.scaler.load_state_dict(checkpoint["scaler"])

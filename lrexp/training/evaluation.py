@@ -20,6 +20,7 @@ def evaluate(subject: Subject, batch_size: int) -> dict[str, float]:
         output = model(inputs)
         for name, measure in functions.items():
             scores[name].append(_one_number(name, measure(output, targets)))
+    model.train()  # some layers, such as LoRA's, hold other weights in eval mode
     randomness.restore(random, subject.device)
     sizes = np.minimum(rows - np.arange(0, rows, batch_size), batch_size)
     return {

@@ -37,7 +37,6 @@ def train(trainee: Trainee, updates: int, stopping: Callable[[], bool]) -> None:
     """Try so many updates, and read their losses at the end. fp16 may skip some."""
     recipe = trainee.recipe
     batches = trainee.subject.train.batches(trainee.order.draw(trainee.position, updates), recipe.batch_size)
-    trainee.subject.task.model.train()
     rates: list[float] = []
     losses: list[Tensor] = []
     tried = 0

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.optim import Optimizer
@@ -41,6 +42,10 @@ class Subject:
             if isinstance(part, nn.Module):
                 part.to(device)
         self.train, self.val = Feed(task.train, device), Feed(task.val, device)
+        if any(map(nn.parameter.is_lazy, task.model.parameters())):
+            with torch.no_grad():
+                task.model.eval()(next(self.train.batches(np.arange(1), 1))[0])
+        task.model.train()
         self.random = randomness.capture(device)
 
 

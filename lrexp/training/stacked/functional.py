@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
+from lrexp.training.stacked.survey import NotStackable
 from lrexp.training.stacked.weights import Weights
 from lrexp.training.task import Task, batch_loss
 
@@ -24,6 +25,7 @@ class _WithLoss(nn.Module):
 class FunctionalPass:
     def __init__(self, task: Task, weights: Weights) -> None:
         self.whole = _WithLoss(task)
+        self.originals = [weight for weight in task.model.parameters() if weight.requires_grad]
         self.leaves = {name: view.detach().requires_grad_() for name, view in weights.trained.items()}
         self.tensors = {f"model.{name}": each for name, each in (self.leaves | weights.others).items()}
 
@@ -34,5 +36,10 @@ class FunctionalPass:
     def __call__(self, inputs: Any, targets: Any) -> tuple[Tensor, dict[str, Tensor]]:
         losses = vmap(self._loss)(self.tensors, inputs, targets)
         # The jobs share no weight, so the gradient of the sum holds that of each.
-        gradients = torch.autograd.grad(losses.sum(), list(self.leaves.values()))
-        return losses.detach(), dict(zip(self.leaves, gradients, strict=True))
+        wanted = [*self.leaves.values(), *self.originals]
+        gradients = torch.autograd.grad(losses.sum(), wanted, allow_unused=True)
+        if any(each is not None for each in gradients[len(self.leaves) :]):
+            raise NotStackable("the task keeps its own references to the model's weights")
+        if any(each is None for each in gradients[: len(self.leaves)]):
+            raise NotStackable("the model does not use the same weights in every batch")
+        return losses.detach(), dict(zip(self.leaves, gradients, strict=False))

@@ -1,5 +1,6 @@
 """The stacked loop."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -13,6 +14,7 @@ from lrexp.traces.trace import Floats
 from lrexp.training import randomness
 from lrexp.training.batches import Batch
 from lrexp.training.devices import keep_freed_memory, upload
+from lrexp.training.order import Position
 from lrexp.training.stacked.feeds import Feeds
 from lrexp.training.stacked.functional import FunctionalPass
 from lrexp.training.stacked.graphs import Replayed
@@ -23,8 +25,8 @@ from lrexp.training.stacked.updates import AdamWUpdate, SGDUpdate
 from lrexp.training.stacked.weights import Weights
 from lrexp.training.trainee import Trainee
 
-# How far a stacked gradient may be from the job's own, as a share of its norm. Rounding is far below it.
-AGREEMENT = 0.02
+# How far a stacked gradient may be from the job's own, as a share of its norm. Rounding is about 1e-7.
+AGREEMENT = 3e-5
 # The most updates to ask of `train` at once, which lays out all their rows and rates beforehand
 LONGEST_STRETCH = 250
 HOST = torch.device("cpu")
@@ -80,24 +82,33 @@ class Stack:
                 flat[row] = 0
 
     def verify(self) -> None:
-        """Each seed's first batch must give what it gives alone. A model may hold more than its tensors."""
-        self.template.subject.task.model.train()
+        """Each seed's gradient must be the one that it gets alone. A task may hold more than its tensors."""
+        # Rounding can flip a ReLU in one batch, so only a difference in two counts.
+        positions = (self.position, self.template.order.after(self.position, 1))
+        tf32, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+        try:
+            if not any(map(self._agrees_at, positions)):
+                raise NotStackable(
+                    "the task depends on the seed in more than the model's parameters and buffers"
+                )
+        finally:
+            torch.backends.cudnn.allow_tf32 = tf32
+
+    def _agrees_at(self, position: Position) -> bool:
         before = {name: tensor.clone() for name, tensor in self.weights.others.items()}
-        losses, gradients = self.one_pass(*next(self.feeds.stream(self.position, 1)))
+        losses, gradients = self.one_pass(*next(self.feeds.stream(position, 1)))
         for name, tensor in before.items():
             self.weights.others[name].copy_(tensor)
         for row in {source: row for row, source in enumerate(self.feeds.source_of_job)}.values():
             self.weights.give(row, self.trainees[row])
-            alone = survey(self.trainees[row])
-            ours = torch.cat([losses[row, None], *(each[row].flatten() for each in gradients.values())])
-            theirs = torch.cat(
-                [ours.new_tensor([alone.loss]), *(alone.gradients[n].flatten() for n in gradients)]
-            )
-            for part in (slice(1), slice(1, None)):
-                if (ours - theirs)[part].norm() > AGREEMENT * theirs[part].norm() + 1e-6:
-                    raise NotStackable(
-                        "the model depends on the seed in more than its parameters and buffers"
-                    )
+            alone = survey(self.trainees[row], position)
+            ours = torch.cat([each[row].flatten() for each in gradients.values()])
+            theirs = torch.cat([alone.gradients[name].flatten() for name in gradients])
+            if (ours - theirs).norm() > AGREEMENT * theirs.norm():
+                return False
+            if not math.isclose(losses[row], alone.loss, rel_tol=AGREEMENT):
+                return False
+        return True
 
     def train(self, updates: int) -> None:
         """So many updates of every live job. The host waits for the device once, at the end."""
@@ -105,7 +116,6 @@ class Stack:
         by_group = (u.factors(*settings[:, :, u.group.index].transpose(2, 1, 0)) for u in self.updates)
         table = np.array(list(by_group), np.float32).transpose(2, 0, 1, 3)[..., None]
         factors = upload(torch.from_numpy(np.ascontiguousarray(table)), self.device)
-        self.template.subject.task.model.train()
         random = randomness.capture(HOST)
         if self.feeds.resident is None:
             batches = self.feeds.stream(self.position, updates)

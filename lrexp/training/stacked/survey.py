@@ -1,7 +1,7 @@
 """Whether a job can be stacked, with which others, and how many fit."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,7 +10,8 @@ from torch.optim import SGD, AdamW
 
 from lrexp.training import randomness
 from lrexp.training.devices import free_memory
-from lrexp.training.task import batch_loss
+from lrexp.training.order import Position
+from lrexp.training.task import Task, batch_loss
 from lrexp.training.trainee import Trainee
 
 # What one update shares among its jobs. Their rates, momenta and weight decays are their own.
@@ -47,51 +48,79 @@ def signature(trainee: Trainee) -> Hashable:
     model, groups = trainee.subject.task.model, trainee.optimizer.param_groups
     shapes = tuple((name, value.shape) for name, value in (*model.named_parameters(), *model.named_buffers()))
     settings = tuple((len(group["params"]), shared_settings(group)) for group in groups)
-    return trainee.step, trainee.position, trainee.order.rows, shapes, settings
+    return (
+        replace(trainee.recipe, seed=0),
+        trainee.step,
+        trainee.position,
+        trainee.order.rows,
+        shapes,
+        settings,
+    )
 
 
-def first_batch(trainee: Trainee) -> tuple[Any, Any]:
-    rows = trainee.order.draw(trainee.position, 1)
-    return next(trainee.subject.train.batches(rows, trainee.recipe.batch_size))
+def batch_at(trainee: Trainee, position: Position) -> tuple[Any, Any]:
+    return next(trainee.subject.train.batches(trainee.order.draw(position, 1), trainee.recipe.batch_size))
 
 
-def _attributes(model: nn.Module) -> list[object]:
-    """A tensor by its identity and by how often it was written."""
-    found = (value for module in model.modules() for value in vars(module).values())
+def _attributes(task: Task) -> list[object]:
+    """All that a stack would share among its jobs. A tensor counts by its identity and its writes."""
+    loss = list(task.loss.modules()) if isinstance(task.loss, nn.Module) else []
+    found = [value for module in (*task.model.modules(), *loss) for value in vars(module).values()]
+    found += [buffer for module in loss for buffer in module.buffers(recurse=False)]
     kept = (value for value in found if isinstance(value, int | float | Tensor))
-    return [(id(value), value._version) if isinstance(value, Tensor) else value for value in kept]
+    values = [(id(value), value._version) if isinstance(value, Tensor) else value for value in kept]
+    return [*values, *map(id, task.model.buffers())]
 
 
-def survey(trainee: Trainee) -> Survey:
-    """Leaves the model's buffers as one batch has changed them."""
-    subject, model = trainee.subject, trainee.subject.task.model
+def _check_parts(trainee: Trainee) -> None:
+    model = trainee.subject.task.model
     if type(trainee.optimizer) not in (AdamW, SGD):
         raise NotStackable(f"only AdamW and SGD can be stacked, and not {type(trainee.optimizer).__name__}")
     if any(weight.dtype != torch.float32 for weight in model.parameters()):
         raise NotStackable("the model has weights that are not float32")
+    if any(weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in model.parameters()):
+        raise NotStackable("the model has hooks on its gradients")
+    for each in model.modules():
+        special = isinstance(each, nn.Embedding) and (each.max_norm or each.scale_grad_by_freq)
+        if (
+            special
+            or getattr(each, "sparse", False) is True
+            or getattr(each, "padding_idx", None) is not None
+        ):
+            raise NotStackable("vmap does not honour an embedding's padding_idx and other options")
+
+
+def survey(trainee: Trainee, position: Position | None = None) -> Survey:
+    """Leaves the model's buffers as they were."""
+    _check_parts(trainee)
+    task, device = trainee.subject.task, trainee.subject.device
     saved: dict[int, int] = {}
 
     def weigh(tensor: Tensor) -> Tensor:
         saved[tensor.data_ptr()] = tensor.nbytes
         return tensor
 
-    model.train()
-    random, attributes = randomness.capture(subject.device), _attributes(model)
-    buffers = list(model.buffers())
-    with torch.autograd.graph.saved_tensors_hooks(weigh, lambda tensor: tensor):
-        loss = batch_loss(subject.task, *first_batch(trainee))
-    if not randomness.unchanged(random, subject.device):
+    random, attributes = randomness.capture(device), _attributes(task)
+    buffers = [(buffer, buffer.clone()) for buffer in task.model.buffers()]
+    weights = {name: weight for name, weight in task.model.named_parameters() if weight.requires_grad}
+    losses = []
+    # Twice, because state that is hidden anywhere shows as another loss for the same rows
+    for _ in range(2):
+        saved.clear()
+        with torch.autograd.graph.saved_tensors_hooks(weigh, lambda tensor: tensor):
+            loss = batch_loss(task, *batch_at(trainee, position or trainee.position))
+        found = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
+        losses.append(loss.item())
+        for buffer, before in buffers:
+            buffer.detach().copy_(before)
+    if not randomness.unchanged(random, device):
         raise NotStackable("the task draws random numbers in training, as dropout and augmentation do")
-    if _attributes(model) != attributes or list(map(id, buffers)) != list(map(id, model.buffers())):
-        raise NotStackable("the model changes its own attributes in training")
-    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    found = zip(weights, torch.autograd.grad(loss, list(weights.values()), allow_unused=True), strict=True)
-    gradients = {name: gradient for name, gradient in found if gradient is not None}
-    if any(gradient.is_sparse for gradient in gradients.values()):
-        raise NotStackable("the model has sparse gradients")
-    weight_bytes = sum(weight.nbytes for weight in model.parameters())
+    if _attributes(task) != attributes or losses[0] != losses[1]:
+        raise NotStackable("the task keeps state of its own, such as a counter or a random generator")
+    gradients = {name: each for name, each in zip(weights, found, strict=True) if each is not None}
+    weight_bytes = sum(weight.nbytes for weight in task.model.parameters())
     # Twice what is saved for the backward pass, for the gradients that flow through it
-    return Survey(loss.item(), gradients, COPIES_OF_WEIGHTS * weight_bytes + 2 * sum(saved.values()))
+    return Survey(losses[0], gradients, COPIES_OF_WEIGHTS * weight_bytes + 2 * sum(saved.values()))
 
 
 def height(bytes_per_job: int, device: torch.device) -> int:
