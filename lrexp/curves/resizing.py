@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from lrexp.curves.course import Course, NativeOption, stair_length
 from lrexp.curves.curve import Curve, Option
 from lrexp.curves.durations import Clock, parse
+from lrexp.curves.native import RangeOption
 from lrexp.curves.shapes import between, progress
 from lrexp.errors import DecayEnded, InputError, ScheduleWarning, SettingError
 
@@ -68,39 +69,41 @@ class Build:
 
 
 def go_on(
-    build: Build, saved: Timetable, step: int, share: float
+    build: Build, saved: Timetable, step: int, old_peak: float, old_rate: float
 ) -> tuple[Curve, Timetable, list[ScheduleWarning]]:
-    """`share` is the rate that the saved scheduler had set for `step`, over its highest peak."""
+    """`old_rate` is what the saved scheduler had set for `step`, under its highest peak."""
     total = build.clock.total_steps
     if total < min(step, saved.total_steps):
         raise InputError(
             f"The new length ({total} steps) is below the {step} steps already done. Give at least {step}."
         )
-    same_kind = saved.schedule == type(build.option).__name__
     option = build.option
     if saved.warmup == build.given("warmup"):
         if saved.warmup_steps > total != saved.total_steps:
             raise InputError(_kept_warmup(saved, total))
         option = _with(option, warmup=saved.warmup_steps)
     try:
-        if same_kind and isinstance(option, NativeOption) and (smooth := _smooth(build, option, saved, step)):
-            return smooth
-        curve = option.curve(build.clock, build.peaks)
+        same_kind = saved.schedule == type(option).__name__
+        found = (
+            _smooth(build, option, saved, step) if same_kind and isinstance(option, NativeOption) else None
+        )
+        if found is None:
+            curve = option.curve(build.clock, build.peaks)
+            found = curve, build.timetable(curve), []
     except SettingError as error:
         raise InputError(_kept_warmup(saved, total)) from error
-    timetable = build.timetable(curve)
-    peak = max(build.peaks)
-    before, after = share * peak, curve.rate(step, peak)
-    if timetable == saved or abs(after - before) <= 1e-9 * peak:
-        return curve, timetable, []
-    change = (
-        f"{saved.total_steps} steps to {total}" if total != saved.total_steps else "the one that was saved"
-    )
-    return (
-        curve,
-        timetable,
-        [ScheduleWarning(f"The schedule has changed from {change}. {jump(step, before, after)}")],
-    )
+    # Under the old peak, so that a new one is no jump. A range test's rates do not follow its peak.
+    peak = max(build.peaks) if isinstance(option, RangeOption) else old_peak
+    rate = found[0].rate(step, peak)
+    if step < total and abs(rate - old_rate) > 1e-9 * max(rate, old_rate):
+        change = f"{saved.total_steps} steps to {total}" if total != saved.total_steps else "the saved one"
+        scale = max(build.peaks) / peak if peak else 1
+        found[2].append(
+            ScheduleWarning(
+                f"The schedule has changed from {change}. {jump(step, old_rate * scale, rate * scale)}"
+            )
+        )
+    return found
 
 
 def jump(step: int, before: float, after: float) -> str:
@@ -149,7 +152,7 @@ def _smooth(
             stretch = Stretch(start, total - course.decay_steps, total)
         elif not same_decay or (not same_warmup and step <= max(saved.warmup_steps, _warmup_steps(build))):
             return None
-        elif place(step) >= landing:
+        elif place(start) >= landing or step >= saved.total_steps:
             stretch = Stretch(start, place(step), old_total)
             if total > saved.total_steps:
                 warnings.append(

@@ -5,8 +5,8 @@ from typing import Any
 
 from lrexp.stepping.groups import Group, overflowed
 
-# Skipped fp16 updates are sporadic. A fault shows the same surplus of steps after so many updates in a row.
-STREAK = 3
+# Skipped fp16 updates are sporadic. A fault shows a surplus of steps after most updates.
+ENOUGH = 2
 SILENCE = "If this is meant, pass check_pace=False."
 
 
@@ -19,17 +19,17 @@ class Pace:
     behind: bool = False
     # Since the optimizer's last update. None before the first.
     steps: int | None = None
-    # The steps that followed each of the last `streak` updates
-    usual: int = 1
-    streak: int = 0
+    # Goes up after each update that several steps followed, and down after each other
+    doubt: int = 0
+    usual: int = 0
 
     def update(self, found_inf: Any) -> None:
         self.updates += 1
         if found_inf is not None:
             self.skipped = self.skipped + found_inf
         if self.steps is not None:
-            self.streak = self.streak + 1 if self.steps == self.usual else 1
-            self.usual = self.steps
+            self.doubt = self.doubt + 1 if self.steps > 1 else max(self.doubt - 1, 0)
+            self.usual = max(self.steps, self.usual) if self.doubt else 0
         self.steps = 0
 
     def step(self, moved: int, groups: list[Group]) -> str | None:
@@ -44,13 +44,13 @@ class Pace:
                 "schedule runs slow. Call scheduler.step() after every optimizer.step(), not once an epoch. "
                 f'In Lightning, return the scheduler with "interval": "step". {SILENCE}'
             )
-        if self.steps is None or (not updates and self.streak and self.usual > 1 and overflowed(groups)):
-            self.steps, self.streak = None, 0
+        if self.steps is None or (not updates and self.doubt and overflowed(groups)):
+            self.steps, self.doubt = None, 0
             return None
         self.steps += 1
-        if self.steps == self.usual > 1 and self.streak >= STREAK - 1:
+        if self.steps > 1 and self.doubt >= ENOUGH:
             return (
-                f"The scheduler is stepped {self.usual} times for each update, so the schedule runs fast. "
+                f"The scheduler is stepped up to {self.usual} times an update, so the schedule runs fast. "
                 "Under gradient accumulation, call scheduler.step() only after optimizer.step(), and count "
                 "total_steps in updates. Accelerate steps once for each process, unless it is built as "
                 f"Accelerator(step_scheduler_with_optimizer=False). {SILENCE}"

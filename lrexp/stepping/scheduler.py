@@ -48,7 +48,7 @@ class CurveScheduler(LRScheduler):
         self._curve = self._build.option.curve(clock, self._peaks)
         self._timetable = self._build.timetable(self._curve)
         self._pace = Pace() if values.switch("check_pace", check_pace) else None
-        self._updating = self._was_in_charge = self._resting = False
+        self._updating = self._was_in_charge = self._resting = self._in_sequence = False
         # What a loaded optimizer brought, in case the scheduler's own state then says that its turn is over
         self._displaced: list[dict[str, Any]] = []
         self._displaced_at = 0
@@ -60,6 +60,7 @@ class CurveScheduler(LRScheduler):
         for problem in problems:
             warnings.warn(problem, stacklevel=3)
         super().__init__(optimizer)
+        self._in_sequence = False
         watch(optimizer, self)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
@@ -109,6 +110,8 @@ class CurveScheduler(LRScheduler):
 
     def seek(self, step: int) -> None:
         """Go to any step at once. The next update uses that step's rate."""
+        # A SequentialLR sets its parts back to -1 before it starts them.
+        self._in_sequence = self._in_sequence or self.last_epoch < 0
         self.last_epoch = values.whole("step", step, least=0)
         self._pace = self._pace and Pace()
         self._write()
@@ -135,14 +138,18 @@ class CurveScheduler(LRScheduler):
     def state_dict(self) -> dict[str, Any]:
         """The position, and the plan that it was reached under. The peak and the keys come from the build."""
         peak = max(self._build.peaks)
-        share = self._curve.rate(max(self.last_epoch, 0), peak) / peak if peak else 0.0
-        return State(self.last_epoch, share, self._in_charge(), self._timetable).to_dict()
+        rate = self._curve.rate(max(self.last_epoch, 0), peak)
+        in_charge = self._in_charge() or not (self._in_sequence or self.last_epoch < 0)
+        return State(self.last_epoch, peak, rate, in_charge, self._timetable).to_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go to the saved position, and set the optimizer's rates for it."""
         state = State.from_dict(state_dict)
         step = max(state.step, 0)  # SequentialLR keeps a part whose turn has not come at -1
-        self._curve, self._timetable, problems = go_on(self._build, state.timetable, step, state.share)
+        self._curve, self._timetable, problems = go_on(
+            self._build, state.timetable, step, state.peak, state.rate
+        )
+        self._in_sequence = self._in_sequence or self.last_epoch < 0
         self.last_epoch = state.step
         self._pace = self._pace and Pace()
         self._last_lr, self._resting = self.get_lr(), True
@@ -168,6 +175,11 @@ class CurveScheduler(LRScheduler):
     def _adopt_groups(self) -> None:
         """Those that were added in mid-run join the curve where it is, with their own rate as the peak."""
         added = self.optimizer.param_groups[len(self._peaks) :]
+        for group in added:
+            # A tensor among the optimizer's defaults is shared, and has been decayed in place.
+            for other, peak in zip(self.optimizer.param_groups, self._peaks, strict=False):
+                if group["lr"] is other["lr"] and not isinstance(group["lr"], float):
+                    group["lr"] = group["lr"].clone().fill_(peak)
         peaks = [group.setdefault("initial_lr", peak_of(group)) for group in added]
         self._peaks = [*self._peaks, *map(float, peaks)]
         self.base_lrs = [*self.base_lrs, *peaks]

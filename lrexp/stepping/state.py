@@ -13,14 +13,15 @@ FORMAT = 1
 @dataclass(frozen=True)
 class State:
     step: int
-    # The rate set for `step` over its peak, by which a jump is measured
-    share: float
+    # The highest peak and its rate at `step`, by which a jump is measured
+    peak: float
+    rate: float
     # False in a SequentialLR, while another part sets the rates
     in_charge: bool
     timetable: Timetable
 
     def to_dict(self) -> dict[str, Any]:
-        own = {"step": self.step, "share": self.share, "in_charge": self.in_charge}
+        own = {"step": self.step, "peak": self.peak, "rate": self.rate, "in_charge": self.in_charge}
         return {"format": FORMAT, **own, **asdict(self.timetable)}
 
     @classmethod
@@ -44,7 +45,8 @@ class State:
             stretch = saved["stretch"] and Stretch(**saved["stretch"])
             own = (
                 _typed(saved, "step", int),
-                _typed(saved, "share", int | float),
+                _typed(saved, "peak", int | float),
+                _typed(saved, "rate", int | float),
                 _typed(saved, "in_charge", bool),
             )
             return cls(*own, Timetable(**plain, stretch=stretch))

@@ -116,3 +116,14 @@ def test_no_smooth_resize_jumps_and_each_reaches_the_end(sgd, used, resized, kin
     rates = used(scheduler, total - done + 1)
     assert rates[-1] == approx(last, abs=1e-12)
     assert kind is lrexp.RangeTest or all(a >= b for a, b in pairwise(rates[rates.index(max(rates)) :]))
+
+
+@pytest.mark.parametrize("total", [8, 12])
+def test_a_changed_key_warns_of_its_jump(total, sgd, resized):
+    with pytest.warns(ScheduleWarning, match="from 0.5 to 0.75"):
+        resized(lrexp.Cosine(sgd(), 8, warmup=0), 4, total, warmup=0, min_lr_ratio=0.5)
+
+
+def test_a_stair_that_is_above_the_floor_is_finished(sgd, used, resized):
+    keys = {"warmup": 0, "decay": 10, "staircase": True}
+    assert used(resized(lrexp.Linear(sgd(), 24, 4, **keys), 11, 22, **keys), 2) == approx([0.2, 0])

@@ -23,6 +23,8 @@ def play(scheduler, acts):
         ("uuuuus" * 3, '"interval": "step"'),
         ("uus" * 3, '"interval": "step"'),
         ("sus" * 4, "only after optimizer.step()"),
+        ("sus sus us" * 3, "only after optimizer.step()"),
+        ("sssus sssus sus" * 2, "only after optimizer.step()"),
         ("ussss" * 9, "step_scheduler_with_optimizer=False"),
     ],
 )

@@ -232,3 +232,16 @@ def test_a_foreign_state_is_refused(change, message, sgd):
     scheduler = cosine(sgd())
     with pytest.raises(ValueError, match=message):
         scheduler.load_state_dict(scheduler.state_dict() | change)
+
+
+def test_an_added_group_does_not_share_a_tensor_rate(sgd, used):
+    optimizer = torch.optim.AdamW([torch.zeros(1, requires_grad=True)], lr=torch.tensor(1.0))
+    used(scheduler := cosine(optimizer), 4)
+    optimizer.add_param_group({"params": [torch.zeros(1, requires_grad=True)]})
+    assert used(scheduler, 2) + used(scheduler, 2, group=1) == near(0.5, 0.309, 0.146, 0.038)
+
+
+def test_a_rate_that_was_edited_by_hand_does_not_bring_the_peak_back(sgd, used):
+    used(old := cosine(sgd()), 4)
+    old.optimizer.param_groups[0]["lr"] = 0.25
+    assert used(restore("build, scheduler", cosine, sgd(), old), 2) == near(0.5, 0.309)
