@@ -44,5 +44,5 @@ hydra:
   sweep:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   callbacks:
-    sweep_start:
-      _target_: lrexp.app.cli.SweepStart
+    start:
+      _target_: lrexp.app.start.Start

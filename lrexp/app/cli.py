@@ -3,37 +3,19 @@
 import signal
 import sys
 import textwrap
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
 
 import hydra
-from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 
 from lrexp.app import terminal
-from lrexp.app.command import read_command, swept_keys
+from lrexp.app.command import read_command
 from lrexp.app.job import Runner
 from lrexp.app.schemas import options_of, store_schemas
-from lrexp.sweeps.sweep import Launch, read_sweeps
+from lrexp.app.start import Start
+from lrexp.sweeps.sweep import read_sweeps
 from lrexp.training.interrupts import Terminated, terminate
-
-
-class SweepStart(Callback):
-    """Records a sweep, and notes where it lands. Hydra calls nothing at the end of one that breaks off."""
-
-    launch: ClassVar[Launch | None] = None
-    path: ClassVar[Path | None] = None
-
-    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        launch, sweeper = SweepStart.launch, config.hydra.sweeper
-        if launch is None:
-            return
-        params = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
-        grid = sweeper._target_.endswith(("BasicSweeper", "StackSweeper"))
-        path = Path(config.hydra.sweep.dir).absolute()
-        replace(launch, swept=swept_keys([*params, *launch.overrides]), grid=grid).write(path)
-        SweepStart.path = path
 
 
 def config_folder() -> Path:
@@ -54,16 +36,16 @@ def main() -> int:
     store_schemas()
     OmegaConf.register_new_resolver("lrexp_options", _list_options, replace=True)
     terminal.take_over_errors()
-    SweepStart.path = None
+    Start.sweep = None
     before = signal.signal(signal.SIGTERM, terminate)
     try:
         status = _status_of(_run_hydra)
-        return status if SweepStart.path is None else max(status, _status_of(_close_sweep))
+        return status if Start.sweep is None else max(status, _status_of(_close_sweep))
     finally:
         signal.signal(signal.SIGTERM, before)
 
 
-def _status_of(action: Any) -> int:
+def _status_of(action: Callable[[], int | None]) -> int:
     try:
         return int(action() or 0)
     except KeyboardInterrupt as stop:
@@ -74,14 +56,14 @@ def _status_of(action: Any) -> int:
 
 def _run_hydra() -> None:
     command = read_command(sys.argv[1:])
-    SweepStart.launch = command.launch
+    Start.command = command
     sys.argv[1:] = command.arguments
     runner = Runner(command.launch, command.predecessors)
     hydra.main(version_base="1.3", config_path=str(config_folder()), config_name="config")(runner)()
 
 
 def _close_sweep() -> int:
-    path = SweepStart.path
+    path = Start.sweep
     assert path is not None
     sweep = read_sweeps([path])
     if not sweep.jobs:

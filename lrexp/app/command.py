@@ -14,6 +14,9 @@ from lrexp.errors import InputError, SettingError
 from lrexp.runs.commands import key_of
 from lrexp.sweeps.sweep import Launch, is_sweep
 
+GROUPS = ("schedule", "task", "optimizer", "experiment")
+NEW_FOLDER = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}"
+
 
 @dataclass(frozen=True)
 class Command:
@@ -21,6 +24,7 @@ class Command:
     predecessors: Predecessors
     # For Hydra
     arguments: list[str]
+    resumed_folder: Path | None
 
 
 def _parse(overrides: Iterable[str]) -> list[Override]:
@@ -48,39 +52,43 @@ def read_command(words: Sequence[str]) -> Command:
     folders = {"--config-dir": given.config_dir, "--config-path": given.config_path}
     flags = {flag: str(Path(path).absolute()) for flag, path in folders.items() if path}
     flags |= {"--config-name": given.config_name} if given.config_name else {}
-    predecessors, earlier = Predecessors(), None
+    predecessors, earlier, resumed_folder = Predecessors(), None, None
+    new_folders = []
     resume = _typed("resume", overrides)
     if resume is not None:
         path = resume_path(resume)
-        _refuse_overwriting(resume, path, overrides)
+        resumed_folder = (path if path.is_dir() else path.parent).resolve()
+        # A folder that a config file names would be the old run's again.
+        typed_keys = set(map(key_of, overrides))
+        new_folders = [
+            f"{key}={NEW_FOLDER}" for key in ("hydra.run.dir", "hydra.sweep.dir") if key not in typed_keys
+        ]
         if is_sweep(path):
             old = Launch.read(path)
             predecessors, earlier = Predecessors.read(path), str(path)
             # Each job finds its own predecessor. The old sweep may itself have branched from a checkpoint.
             typed = [override for override in overrides if key_of(override) != "resume"]
-            choices = next((job.origin().choices for job in predecessors.jobs.values()), {})
-            old_flags, overrides = old.flags, inherit(old.overrides, typed, choices)
+            sample = next((job.origin() for job in predecessors.jobs.values()), None)
+            old_flags, overrides = old.flags, inherit(old.overrides, typed, sample)
             switches += [] if given.multirun else ["--multirun"]
         else:
             from lrexp.app.resuming import Earlier  # loads torch
 
             origin = Earlier.open(path).origin
-            old_flags, overrides = origin.flags, inherit(origin.overrides, overrides, origin.choices)
+            old_flags, overrides = origin.flags, inherit(origin.overrides, overrides, origin)
             # An experiment would turn its one job into a sweep again.
             if origin.choices.get("experiment") and not given.multirun:
                 overrides.append("hydra.mode=RUN")
         flags = dict(zip(old_flags[::2], old_flags[1::2], strict=True)) | flags
+    overrides = [override for override in overrides if override != "experiment=null"]
+    _check_options(overrides)
     spelt = [word for pair in flags.items() for word in pair]
     launch = Launch(uuid.uuid4().hex, spelt, overrides, [], earlier)
-    return Command(launch, predecessors, [*overrides, *switches, *spelt])
+    return Command(launch, predecessors, [*overrides, *new_folders, *switches, *spelt], resumed_folder)
 
 
-def _refuse_overwriting(resume: str, path: Path, overrides: Sequence[str]) -> None:
-    old = (path if path.is_dir() else path.parent).resolve()
-    for key in ("hydra.run.dir", "hydra.sweep.dir"):
-        new = _typed(key, overrides)
-        # A sweep writes numbered folders, one of which may be the old run's.
-        if new is not None and Path(new).resolve() in (old, old.parent if old.name.isdigit() else old):
-            raise SettingError(
-                {"resume": resume, key: new}, "would write over the run that is resumed. Name a new folder."
-            )
+def _check_options(overrides: Sequence[str]) -> None:
+    """Hydra takes only text for the name of an option, and raises a bare error for the rest."""
+    for override in _parse(each for each in overrides if "=" in each and each.partition("=")[0] in GROUPS):
+        if not override.is_sweep_override() and not isinstance(override.value(), str):
+            raise SettingError({override.key_or_group: override.value()}, "is no option. --help lists them.")

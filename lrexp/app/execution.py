@@ -17,7 +17,6 @@ from lrexp.traces.trace import Floats, Steps, Trace
 from lrexp.training import checkpoint, randomness
 from lrexp.training.evaluation import evaluate
 from lrexp.training.events import EventFile
-from lrexp.training.task import optimizer_groups
 from lrexp.training.tracing import as_trace, step_through
 
 
@@ -162,7 +161,7 @@ class Execution:
         self, result: Result, notes: Notes, trace: Trace, losses: Floats
     ) -> tuple[Result, Notes]:
         # The value of the key lr: a group's rate over its lr_scale
-        scales = [group["lr"] for group in optimizer_groups(self.trainee.subject.task, 1.0)]
+        scales = [group.get("lr_scale", 1) for group in self.trainee.subject.task.param_groups or [{}]]
         group = int(np.argmax(scales))
         found = suggest_rate(trace.rates[group] / scales[group], losses, result.status == "diverged")
         result = replace(result, extras={"suggested_lr": found.rate})

@@ -68,6 +68,8 @@ def _key_advice(error: OmegaConfBaseException, key: str, override: str | None) -
     takers = [option for option, entry in SCHEDULES.items() if name in {f.name for f in fields(entry.keys)}]
     if takers and group == "schedule":
         return f"This schedule has no {name}. Remove it, or choose one that has: {', '.join(takers)}."
+    if key == "optimizer.lr":
+        return "The peak is the key lr."
     if takers and not group:
         return f"Did you mean schedule.{name}?"
     return suggest(key, known)

@@ -1,7 +1,7 @@
 """What `resume=` takes over from an earlier command. It has to be in place before Hydra composes."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
@@ -11,25 +11,28 @@ from lrexp.app.schemas import SCHEDULES
 from lrexp.errors import InputError
 from lrexp.runs.commands import key_of
 from lrexp.runs.folder import CHECKPOINT, RESULT, RunFolder
-from lrexp.runs.records import Origin
+from lrexp.runs.records import BOOKKEEPING, Origin
 from lrexp.sweeps.sweep import Launch, is_sweep, origins
 
 NOT_INHERITED = ("stop_after", "dry_run", "hydra.run.dir", "hydra.sweep.dir", "hydra.mode")
 FLOORS = {"schedule.min_lr", "schedule.min_lr_ratio"}
-# A job that differs from an earlier one in any of these starts anew.
-IDENTITY = ("task", "optimizer", "schedule", "seed")
+# A sweep's job that differs from an earlier one in any other key starts anew. Half a run at one peak and half
+# at another would be ranked as if it had had the second throughout.
+MAY_CHANGE = (*BOOKKEEPING, "steps", "epochs", "dry_run", "schedule.on_resize", "schedule.check_pace")
 
 
 def resume_path(given: str) -> Path:
     return Path(to_absolute_path(os.path.expanduser(given)))  # noqa: PTH111
 
 
-def inherit(old: Sequence[str], typed: Sequence[str], choices: Mapping[str, str | None]) -> list[str]:
+def inherit(old: Sequence[str], typed: Sequence[str], origin: Origin | None) -> list[str]:
     """The old overrides that the typed ones leave standing, and then the typed ones."""
     given = {key_of(override): override.partition("=")[2] for override in typed}
     replaced = {*NOT_INHERITED, *given}
-    if "epochs" in given:
+    choices = origin.choices if origin else {}
+    if "epochs" in given and "steps" not in given:
         replaced.add("steps")
+        typed = [*typed, "steps=null"] if origin and origin.value("steps") else typed
     if given.get("steps", "null") != "null":
         replaced.add("epochs")
     if replaced & FLOORS:
@@ -69,7 +72,7 @@ class Predecessors:
                 f"Cannot resume {path}: its sweeper picked values as it went. Resume one of its jobs, or run "
                 "a new sweep and join the two with python -m lrexp report."
             )
-        found, seen = cls([*IDENTITY, *launch.swept]), set()
+        found, seen = cls(launch.swept), set()
         # A resumed sweep may itself have been stopped before it came to a job.
         while is_sweep(path) and path not in seen:
             seen.add(path)
@@ -81,7 +84,8 @@ class Predecessors:
         return found
 
     def _identity(self, origin: Origin) -> str:
-        return repr([origin.value(key) for key in self.keys])
+        kept = {key: value for key, value in origin.leaves().items() if key not in MAY_CHANGE}
+        return repr([sorted(kept.items()), [origin.value(key) for key in self.keys]])
 
     def of(self, origin: Origin) -> RunFolder | None:
         return self.jobs.get(self._identity(origin))

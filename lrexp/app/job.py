@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -17,7 +17,7 @@ from lrexp.app.inheriting import Predecessors, resume_path
 from lrexp.app.settings import read_settings
 from lrexp.app.sharing import take_share
 from lrexp.errors import InputError, SettingError, WriteError
-from lrexp.runs.folder import CHECKPOINT, COMPARISON, ORIGIN, RESULT, RunFolder
+from lrexp.runs.folder import CHECKPOINT, COMPARISON, ORIGIN, OUTPUTS, RESULT, RunFolder
 from lrexp.runs.records import Origin, Result
 from lrexp.sweeps.metric import Metric
 from lrexp.sweeps.sweep import Launch
@@ -59,7 +59,8 @@ class Job:
             return False
         planned = {key: getattr(before, key) for key in ("total_steps", "range_test", "warnings")}
         self.folder.write_origin(replace(self.origin, **planned))
-        self.folder.copy_from(self.predecessor)
+        events = [file.name for file in self.predecessor.path.glob("events.out.tfevents.*")]
+        self.folder.copy_from(self.predecessor, [*events, *OUTPUTS])
         return True
 
     def resumes_from(self) -> Path | None:
@@ -129,7 +130,7 @@ class Runner:
         number: int | None,
     ) -> Job:
         # Through JSON, so that it equals what is read back from a file
-        config = json.loads(json.dumps(OmegaConf.to_container(cfg), default=str))
+        config = json.loads(json.dumps(OmegaConf.to_container(cfg), default=str), parse_constant=str)
         groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
         origin = Origin(self.launch.flags, list(overrides), groups, config, self.launch.id, number)
         return Job(cfg, RunFolder(folder), origin, self.predecessors.of(origin))
@@ -138,9 +139,9 @@ class Runner:
         """A single run that fails exits. A sweep's job does not."""
         hydra = HydraConfig.get()
         number = hydra.job.num if hydra.mode == RunMode.MULTIRUN else None
-        job = self.job(
-            cfg, Path(hydra.runtime.output_dir), hydra.overrides.task, hydra.runtime.choices, number
-        )
+        # Unresolved: `${steps}` has no value yet, and may get another when the run is resumed.
+        overrides = cast(list[str], OmegaConf.to_container(hydra.overrides.task))
+        job = self.job(cfg, Path(hydra.runtime.output_dir), overrides, hydra.runtime.choices, number)
         try:
             if number is None:
                 _run(job, None)

@@ -29,6 +29,8 @@ def launch(
     composer = Composer(context, sweep)
     # All of them first, so that a mistake in the last stops the sweep before it trains.
     composed = [composer.job(each, number) for number, each in enumerate(overrides, start=first)]
+    if len({each.folder for each in composed}) < len(composed):
+        raise InputError("hydra.sweep.subdir gives two jobs the same folder. Put ${hydra.job.num} into it.")
     jobs = [
         runner.job(c.cfg, c.folder, c.overrides, c.template.hydra["runtime"]["choices"], c.number)
         for c in composed
@@ -91,9 +93,7 @@ def _obstacle(job: Job, hydra: dict[str, Any]) -> str | None:
         return "a dry run does not train"
     if job.origin.value("precision") != "fp32":
         return "a stack trains in fp32 only"
-    own_context = (
-        hydra["job"]["chdir"] or hydra["job"]["env_set"] or set(hydra["callbacks"]) - {"sweep_start"}
-    )
+    own_context = hydra["job"]["chdir"] or hydra["job"]["env_set"] or set(hydra["callbacks"]) - {"start"}
     if own_context or hydra["job_logging"].get("root") or "${hydra:" in json.dumps(job.origin.config):
         return "Hydra is set to give each job its own directory, environment, log, callbacks or values"
     return None

@@ -41,7 +41,7 @@ def build_optimizer(node: Node, subject: Subject, lr: float) -> Optimizer:
             values.non_negative(f"optimizer.{key}", value)
     if node["_target_"] in ("torch.optim.AdamW", "torch.optim.SGD"):
         betas = node.get("betas", (0, 0))
-        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+        if len(betas) != 2 or not all(0 <= values.as_float(beta) < 1 for beta in betas):
             raise SettingError(
                 {"optimizer.betas": betas}, "is out of range. Give two numbers from 0 to below 1."
             )

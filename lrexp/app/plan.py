@@ -9,7 +9,7 @@ import torch
 from omegaconf import DictConfig
 
 from lrexp.app.baselines import Request, find_baselines
-from lrexp.app.overruled import overruled
+from lrexp.app.overruled import ignores_peak, overruled
 from lrexp.app.parts import build_optimizer, build_scheduler, build_task, schedule_warnings
 from lrexp.app.resuming import Earlier, take_up
 from lrexp.app.schemas import schedule_option
@@ -99,6 +99,10 @@ def make_plan(
 
     warnings = [f"schedule.{w}" if isinstance(w, IgnoredSetting) else str(w) for w in caught]
     warnings += map(str, overruled(settings, origin, schedule, optimizer_node, trainee))
+    if option is None and "lr" in origin.typed:
+        optimizers = [build_optimizer(optimizer_node, subject, lr) for lr in (settings.lr, settings.lr * 2)]
+        if ignores_peak(schedule, optimizers, clock):
+            warnings.append(str(IgnoredSetting("lr", settings.lr, "this scheduler sets rates of its own")))
     if earlier is not None:
         warnings += take_up(earlier, trainee, origin, clock)
         schedule = _with_kept_warmup(schedule, trainee)

@@ -9,9 +9,9 @@ from lrexp.app.parts import schedule_warnings
 from lrexp.curves.durations import Clock
 from lrexp.curves.resizing import jump
 from lrexp.errors import DecayEnded, InputError, SettingError, spell
-from lrexp.runs.commands import resume_override
+from lrexp.runs.commands import key_of, resume_override
 from lrexp.runs.folder import CHECKPOINT, STABLE
-from lrexp.runs.records import Origin
+from lrexp.runs.records import BOOKKEEPING, Origin
 from lrexp.stepping.scheduler import CurveScheduler
 from lrexp.training import checkpoint as checkpoints
 from lrexp.training.checkpoint import Checkpoint
@@ -61,11 +61,24 @@ def take_up(earlier: Earlier, trainee: Trainee, origin: Origin, clock: Clock) ->
             {"step": step, "steps_per_epoch": checkpoint["run"]["steps_per_epoch"]}
         )
     warnings = _place_scheduler(earlier, trainee, total, same_curve="lr" not in changes)
+    warnings += _edited_in_files(earlier.origin, origin)
     if "task" in changes:
         warnings.append(
             "The task's keys have changed. The saved weights fit, and training goes on from them."
         )
     return warnings
+
+
+def _edited_in_files(old: Origin, new: Origin) -> list[str]:
+    """Overrides are inherited, and the config files are read anew."""
+    retyped = {key_of(override) for override in set(old.overrides) ^ set(new.overrides)}
+    now = new.leaves()
+    return [
+        f"{spell(key, value)} has become {spell(key, now[key])} in a config file. To keep it, type it."
+        for key, value in old.leaves().items()
+        if now.get(key, value) != value
+        and not any(f"{key}.".startswith(f"{each}.") for each in (*retyped, *BOOKKEEPING))
+    ]
 
 
 def _other_kind(old: Origin, new: Origin) -> str | None:

@@ -65,7 +65,8 @@ def read_settings(cfg: DictConfig) -> Settings:
     # Unresolved: `${steps}` has no value yet.
     given = OmegaConf.to_container(cfg)
     assert isinstance(given, dict)
-    refuse_unknown({str(key): value for key, value in given.items()}, keys)
+    nested = [f"schedule.{key}" for key in given.get("schedule") or () if not key.startswith("_")]
+    refuse_unknown({str(key): value for key, value in given.items()}, [*keys, *nested])
     for key in keys:
         if key not in cfg:
             raise InputError(f"{key} has been removed from the config, and a run needs it. Give {key}=VALUE.")

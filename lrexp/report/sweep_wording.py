@@ -27,7 +27,8 @@ def sentence(sweep: Sweep, verdict: Verdict) -> str:
     if verdict.tied:
         named = "; ".join(setting.label for setting in verdict.tied[:NAMED_TIES])
         more = len(verdict.tied) - NAMED_TIES
-        return f"{opening}. Tied with it: {named}{f'; and {more} more' if more > 0 else ''}."
+        caution = " Two seeds tie even large gaps: add a third." if len(best.scores) == 2 else ""
+        return f"{opening}. Tied with it: {named}{f'; and {more} more' if more > 0 else ''}.{caution}"
     rivals = sum(setting.mean is not None for setting in verdict.settings) > 1
     clear = rivals and "single-seed" not in verdict.warnings
     return f"{opening}, ahead of every other setting by more than the noise." if clear else f"{opening}."

@@ -54,7 +54,7 @@ class RunFolder:
             if name not in keep:
                 (self.path / name).unlink(missing_ok=True)
 
-    def copy_from(self, other: "RunFolder", names: Sequence[str] = OUTPUTS) -> None:
+    def copy_from(self, other: "RunFolder", names: Sequence[str]) -> None:
         for name in filter(other.has, names):
             with (other.path / name).open("rb") as source, replacing(self.path / name, binary=True) as file:
                 shutil.copyfileobj(source, file)

@@ -97,6 +97,16 @@ class Origin:
             found = found.get(int(part) if part.isdigit() else part) if isinstance(found, Mapping) else None
         return found
 
+    def leaves(self) -> dict[str, Any]:
+        """The config's values, by their dotted keys."""
+        found, waiting = {}, list(self.config.items())
+        for key, value in waiting:
+            if isinstance(value, Mapping):
+                waiting.extend((f"{key}.{name}", item) for name, item in value.items())
+            else:
+                found[key] = value
+        return found
+
     def changes_since(self, earlier: "Origin") -> list[str]:
         """The keys that differ and bear on training."""
         differing = (key for key in self.config if self.config[key] != earlier.config.get(key))

@@ -1,6 +1,7 @@
 """A sweep's jobs, read from their folders."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from lrexp.errors import InputError, SettingError, suggest
 from lrexp.runs.commands import command_line, shown_path
 from lrexp.runs.files import read_record, write_json
 from lrexp.runs.folder import ORIGIN, RunFolder
+from lrexp.runs.previous import PREVIOUS
 from lrexp.runs.records import BOOKKEEPING, Baseline, Origin, Result
 from lrexp.sweeps.metric import Metric
 
@@ -80,7 +82,11 @@ def is_sweep(path: Path) -> bool:
 
 
 def origins(path: Path, launch: Launch) -> list[tuple[RunFolder, Origin]]:
-    folders = (RunFolder(found.parent) for found in path.rglob(ORIGIN))
+    folders = (
+        RunFolder(found.parent)
+        for found in path.rglob(ORIGIN)
+        if PREVIOUS not in found.relative_to(path).parts
+    )
     found = ((folder, folder.origin()) for folder in folders)
     return sorted((pair for pair in found if pair[1].launch == launch.id), key=lambda pair: pair[1].job or 0)
 
@@ -110,6 +116,7 @@ def read_sweeps(paths: Sequence[Path], metric: str | None = None, mode: str | No
     typed = dict.fromkeys(key for job in jobs for key in job.origin.typed)
     # An experiment can choose an option that nobody typed.
     typed |= dict.fromkeys(("task", "optimizer", "schedule") if len(paths) > 1 else ())
+    typed |= dict.fromkeys(_edited(jobs, typed) if len(paths) > 1 else ())
     keys = [
         key
         for key in typed
@@ -119,6 +126,16 @@ def read_sweeps(paths: Sequence[Path], metric: str | None = None, mode: str | No
         )
     ]
     return Sweep(jobs, keys, _metric(jobs, metric, mode), launches)
+
+
+def _edited(jobs: Sequence[Job], typed: Collection[str]) -> list[str]:
+    """Keys that nobody typed, and that differ under one option: its file was changed between two sweeps."""
+    values = defaultdict(set)
+    for job in jobs:
+        for key, value in job.origin.leaves().items():
+            values[key, job.origin.choices.get(key.partition(".")[0])].add(repr(value))
+    nested = tuple(f"{key}." for key in typed if "." in key)
+    return [key for (key, _), found in values.items() if len(found) > 1 and not key.startswith(nested)]
 
 
 def _metric(jobs: Sequence[Job], name: str | None, mode: str | None) -> Metric:

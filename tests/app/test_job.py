@@ -13,6 +13,7 @@ from lrexp.app.schemas import SCHEDULES
 
 QUICK = ("steps=20", "baselines=[]")
 STEP_LR = "+schedule.scheduler={_target_:torch.optim.lr_scheduler.StepLR,step_size:2,gamma:0.5}"
+CYCLIC = "+schedule.scheduler={_target_:torch.optim.lr_scheduler.CyclicLR,base_lr:0,max_lr:1}"
 
 
 def causes(comparison):
@@ -147,7 +148,8 @@ def test_a_setting_that_a_baseline_lacks_is_named_in_the_report(run):
     [
         (["schedule=constant", "schedule.min_lr=1e-4"], "schedule.min_lr=0.0001 has no effect"),
         (["schedule=rangetest", "lr=0.1"], "lr=0.1 has no effect"),
-        (["epochs=2"], "epochs=2 has no effect"),
+        (["schedule=custom", CYCLIC, "lr=0.1"], "lr=0.1 has no effect: this scheduler sets rates of its own"),
+        (["epochs=2", "experiment=null"], "epochs=2 has no effect"),
         (
             ["schedule=onecycle", "optimizer=sgd", "optimizer.momentum=0.5"],
             "optimizer.momentum=0.5 has no effect",

@@ -189,3 +189,37 @@ def test_a_stored_run_in_format_1_resumes(run, tmp_path):
     assert resumed.column("lr") == approx([0.1, 0.0875, 0.075, 0.0625, 0.05, 0.0375, 0.025, 0.0125])
     assert resumed.column("loss") == approx(unbroken.column("loss"), abs=1e-5)
     assert resumed.comparisons["old"]["match"]
+
+
+def test_a_typed_reference_follows_the_new_length(run, mine):
+    stopped = run(
+        *mine(), *(CUSTOM + "PolynomialLR,total_iters:${steps}}").split(), "lr=1", "epochs=1", "stop_after=3"
+    )
+    assert run(f"resume={stopped.path}", "steps=10").column("lr")[3:] == approx(
+        [n / 10 for n in range(7, 0, -1)]
+    )
+
+
+@pytest.mark.parametrize("layer", ["merged", "average"])
+def test_state_outside_the_plain_weights_resumes_too(layer, run, mine):
+    words = (*mine(layer=layer), "steps=12", "eval_every=3")
+    assert_same(run(f"resume={run(*words, 'stop_after=6').path}"), run(*words))
+
+
+def test_a_config_file_that_was_edited_is_named(run, own, tmp_path):
+    study = "# @package _global_\nlr: {}\nsteps: 20\nbaselines: []"
+    stopped = run(own(experiment_e=study.format(0.01)), "experiment=e", "stop_after=10")
+    own(experiment_e=study.format(0.5))
+    resumed = run(f"resume={stopped.path}", "epochs=1")
+    assert resumed.err.startswith("warning: lr=0.01 has become lr=0.5 in a config file")
+    assert (resumed.err.count("warning"), resumed.json()["steps"]) == (1, 22)
+
+
+@pytest.mark.parametrize("words", [["schedule=wsd"], ["-m", "seed=0,1"]])
+def test_a_folder_that_is_used_again_keeps_a_copy_of_its_run(words, run, mine):
+    first = run(*mine(), *words, "steps=8")
+    again = [f"hydra.run.dir={first.path}", f"hydra.sweep.dir={first.path}", *mine(), *words]
+    assert ".previous" in run(*again, "dry_run=true").err
+    resumed = run(f"resume={first.path}/.previous")
+    kept = resumed.job(1) if "-m" in words else resumed
+    assert (kept.json()["status"], kept.json()["steps"]) == ("done", 8)

@@ -168,3 +168,20 @@ def test_parallel_jobs_share_the_cores(spawn, own, tmp_path):
     words = ("task=mine", "steps=2", "seed=0,1", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
     spawn("-m", own(code, task_mine="_target_: mine.build"), *words)
     assert json.loads((tmp_path / "threads").read_text()) == max(joblib.cpu_count() // 2, 1)
+
+
+def test_a_new_peak_in_a_resumed_sweep_is_a_new_job(run, mine, no_plots):
+    words = ("-m", *mine(), "schedule=constant", "schedule.warmup=0", "seed=0,1", "steps=12")
+    resumed = run(f"resume={run(*words, 'stop_after=6').path}", "lr=0.003,0.1")
+    found = [
+        (set(job.column("lr")), job.json("notes.json")["resumed_at"]) for job in map(resumed.job, range(2))
+    ]
+    assert found == [({0.003}, [6]), ({0.1}, [])]
+
+
+def test_resuming_leaves_a_folder_alone_that_a_config_file_names(run, own, python, no_plots, tmp_path):
+    flag = own(experiment_e="# @package _global_\nsteps: 8\nhydra: {sweep: {dir: fixed}}")
+    run("-m", flag, "experiment=e", "seed=0,1", "stop_after=4", "hydra.sweep.dir=fixed")
+    assert python("-m", "lrexp.run", "resume=fixed").wait() == 0
+    results = (*tmp_path.glob("fixed/0/result.json"), *tmp_path.glob("outputs/*/*/0/result.json"))
+    assert [json.loads(path.read_text())["steps"] for path in results] == [4, 8]

@@ -57,3 +57,11 @@ def test_what_cannot_be_reported_on_says_why(words, message, tmp_path, monkeypat
     assert main(["report", "old"]) == 0
     assert main(["report", *words.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_join_tells_apart_an_option_whose_file_was_edited(run, mine, no_plots, tmp_path):
+    for width in (2, 8):
+        (tmp_path / "my_conf/task/mine.yaml").write_text(f"_target_: mine.build\nwidth: {width}")
+        run("-m", *mine(), "steps=6", "seed=0,1")
+    assert main(["report", "run0", "run1", "--out", "both"]) == 0
+    assert list(json.loads(Path("both/verdict.json").read_text())["best"]) == ["task.width"]
