@@ -66,6 +66,8 @@ def spell(key: str, value: object) -> str:
 def suggest(name: object, known: Iterable[str]) -> str:
     """The way out of a misspelt name: the nearest one, and the rest."""
     names = sorted(known)
-    nearest = get_close_matches(str(name).lower(), names, n=1)
+    nearest = [each for each in names if each.endswith(f".{name}")] or get_close_matches(
+        str(name).lower(), names, n=1
+    )
     guess = f"Did you mean {nearest[0]}? " if nearest else ""
     return f"{guess}Choose from: {', '.join(names)}." if names else "Remove it."

@@ -80,7 +80,7 @@ def _read(path: str | None) -> str:
         found = None if guess is None else str(guess)
     if found is None or "\0" in found:
         raise SettingError({"path": path}, "is not plain text. Unpack it, or save it as UTF-8.")
-    return found.replace("\r\n", "\n")
+    return found.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def text(path: str | None = None, width: int = 64, depth: int = 2, heads: int = 4, context: int = 32) -> Task:
