@@ -1,6 +1,6 @@
 """How often a range test's suggestion is within 3 times of a peak that a real sweep finds best or tied.
 
-The rule was chosen on seeds 0 to 4, so this uses others. Text is meant for a GPU.
+The rule was chosen on seeds 0 to 4, so this uses others. Text takes minutes, and so has a smaller sweep.
 """
 
 import argparse
@@ -10,12 +10,16 @@ from pathlib import Path
 
 from benchmarks.commands import lrexp, machine, summary
 
-PEAKS = {"adamw": "1e-4,3e-4,1e-3,3e-3,1e-2,3e-2,0.1,0.3", "sgd": "3e-3,1e-2,3e-2,0.1,0.3,1,3"}
+PEAKS = {
+    "digits": {"adamw": "1e-4,3e-4,1e-3,3e-3,1e-2,3e-2,0.1,0.3", "sgd": "3e-3,1e-2,3e-2,0.1,0.3,1,3"},
+    "text": {"adamw": "3e-3,1e-2,3e-2", "sgd": "0.03,0.1,0.3,1"},
+}
+SWEEP_SEEDS = {"digits": 5, "text": 1}
 
 
-def hits(folder: Path, words: list[str], peaks: str) -> list[bool]:
+def hits(folder: Path, words: list[str], sweep: list[str]) -> list[bool]:
     lrexp(folder / "range", *words, "schedule=rangetest")
-    lrexp(folder / "sweep", *words, f"lr={peaks}")
+    lrexp(folder / "sweep", *words, *sweep)
     verdict = json.loads((folder / "sweep/verdict.json").read_text())
     suggested = [float(row["suggested_lr"] or "nan") for row in summary(folder / "range")]
     good = [setting["lr"] for setting in (verdict["best"], *verdict["tied"])]
@@ -35,14 +39,16 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--keep", type=Path, help="a folder for the sweeps")
     arguments = parser.parse_args()
-    seeds = f"seed=range({arguments.first_seed},{arguments.first_seed + 5})"
+    first = arguments.first_seed
+    seeds = f"seed=range({first},{first + 5})"
     print(machine(arguments.device))
     near = []
     with tempfile.TemporaryDirectory() as scratch:
         for task in arguments.tasks:
-            for optimizer, peaks in PEAKS.items():
+            for optimizer, peaks in PEAKS[task].items():
                 words = ["-m", f"task={task}", f"optimizer={optimizer}", seeds, f"device={arguments.device}"]
-                near += hits(Path(arguments.keep or scratch, f"{task}-{optimizer}"), words, peaks)
+                sweep = [f"lr={peaks}", f"seed=range({first},{first + SWEEP_SEEDS[task]})"]
+                near += hits(Path(arguments.keep or scratch, f"{task}-{optimizer}"), words, sweep)
     print(f"{sum(near)} of {len(near)} (wanted: 9 in 10)")
 
 

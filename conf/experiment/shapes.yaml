@@ -8,5 +8,5 @@ hydra:
   sweeper:
     params:
       schedule: constant,cosine,linear,wsd,onecycle
-      lr: 2e-3,5e-3,1e-2,2e-2,5e-2
+      lr: 5e-3,1e-2,2e-2
       seed: range(3)

@@ -140,7 +140,7 @@ def test_optuna_minimises_the_metric_negated_for_a_maximum(spawn, mine):
 )
 def test_a_study_is_one_command(name, key, values, run, no_plots, tmp_path):
     (tmp_path / "short.txt").write_text("to be or not to be " * 200)
-    small = [] if name == "legacy" else ["task.path=short.txt", "task.width=8", "task.context=4"]
+    small = [] if name != "shapes" else ["task.path=short.txt", "task.width=8", "task.context=4"]
     study = run(f"experiment={name}", *small, "steps=4", "lr=0.01", "seed=0", "baselines=[]")
     assert {row[key] for row in study.rows("summary.csv")} == values
     assert set(statuses(study)) == {"done"}
