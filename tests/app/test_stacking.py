@@ -48,7 +48,7 @@ def test_every_native_schedule_agrees_beside_a_job_that_diverges(optimizer, devi
     words = (
         "-m",
         NATIVE,
-        "lr=0.02,1e20",
+        "lr=0.03,1e20",
         "steps=50",
         "baselines=[]",
         f"optimizer={optimizer}",
@@ -65,7 +65,7 @@ def test_every_native_schedule_agrees_beside_a_job_that_diverges(optimizer, devi
 
 
 def test_final_losses_agree_at_a_low_peak(both):
-    assert "Stacked: jobs 0-1" in both("seed=0,1", "lr=1e-3", "baselines=maxtext").err
+    assert "Stacked: jobs 0-1" in both("seed=0,1", "lr=3e-3", "baselines=maxtext").err
 
 
 @pytest.mark.parametrize("device", DEVICES)
