@@ -7,7 +7,7 @@ from torch.optim import Optimizer
 
 from lrexp.curves import deepspeed, maxtext, native, planner
 from lrexp.curves.durations import Duration
-from lrexp.stepping.scheduler import CurveScheduler as CurveScheduler
+from lrexp.stepping.scheduler import CurveScheduler
 
 
 class Constant(CurveScheduler):

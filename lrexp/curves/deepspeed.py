@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from lrexp.curves import shapes, values
+from lrexp.curves.course import stair_length
 from lrexp.curves.curve import Curve, Floor, WarmupOption
 from lrexp.curves.durations import Clock
-from lrexp.curves.native import CycleOption, RangeOption, momentum_range, stair_length
+from lrexp.curves.native import CycleOption, RangeOption, momentum_range
 from lrexp.curves.shapes import between
 from lrexp.errors import IgnoredSetting, ScheduleWarning
 

@@ -7,7 +7,6 @@ from typing import ClassVar
 
 from lrexp.curves import shapes, values
 from lrexp.curves.course import Course, NativeOption
-from lrexp.curves.course import stair_length as stair_length
 from lrexp.curves.curve import Floor, Option, WarmupOption
 from lrexp.curves.durations import Clock, Duration
 from lrexp.curves.shapes import SHAPES, Shape, between, progress

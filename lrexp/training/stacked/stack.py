@@ -20,7 +20,7 @@ from lrexp.training.stacked.functional import FunctionalPass
 from lrexp.training.stacked.graphs import Replayed
 from lrexp.training.stacked.linear import LinearPass, is_linear_classifier
 from lrexp.training.stacked.schedules import step_ahead
-from lrexp.training.stacked.survey import NotStackable, Survey, survey
+from lrexp.training.stacked.survey import DRAWS_RANDOM, NotStackable, Survey, survey
 from lrexp.training.stacked.updates import AdamWUpdate, SGDUpdate
 from lrexp.training.stacked.weights import Weights
 from lrexp.training.trainee import Trainee
@@ -127,7 +127,7 @@ class Stack:
                 losses = list(map(self._replayed or self._from_rows, rows, factors))
         # For the data's draws. vmap itself refuses those of the model.
         if not randomness.unchanged(random, HOST):
-            raise NotStackable("the task draws random numbers in training, as dropout and augmentation do")
+            raise NotStackable(DRAWS_RANDOM)
         for update in self.updates:
             update.drop_dust()
         self.position = self.template.order.after(self.position, updates)

@@ -23,6 +23,7 @@ TALLEST = 1024
 LEAST_ON_CPU = 4
 # Weights, gradients twice, two moments and the update
 COPIES_OF_WEIGHTS = 6
+DRAWS_RANDOM = "the task draws random numbers in training, as dropout and augmentation do"
 
 
 class NotStackable(Exception):
@@ -114,7 +115,7 @@ def survey(trainee: Trainee, position: Position | None = None) -> Survey:
         for buffer, before in buffers:
             buffer.detach().copy_(before)
     if not randomness.unchanged(random, device):
-        raise NotStackable("the task draws random numbers in training, as dropout and augmentation do")
+        raise NotStackable(DRAWS_RANDOM)
     if _attributes(task) != attributes or losses[0] != losses[1]:
         raise NotStackable("the task keeps state of its own, such as a counter or a random generator")
     gradients = {name: each for name, each in zip(weights, found, strict=True) if each is not None}
