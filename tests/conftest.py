@@ -187,3 +187,20 @@ def no_plots(monkeypatch):
 
     monkeypatch.setattr(run_page, "write_run_report", lambda folder: folder.path)
     monkeypatch.setattr(closing, "write_sweep_report", lambda sweep, verdict, path: path)
+
+
+@pytest.fixture
+def cores():
+    """Sets how many cores torch may use, and with that how many stacks run side by side."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def two_cores(cores, monkeypatch):
+    """Also for the processes that a test starts."""
+    if sys.platform != "linux" or torch.cuda.is_available():
+        pytest.skip("stacks run side by side only on Linux without a GPU")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    cores(2)

@@ -2,14 +2,13 @@
 
 import gc
 import math
-import textwrap
-import time
+import signal
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 
-import torch
-from torch import nn
 from tqdm import tqdm
 
 from lrexp.app import terminal
@@ -17,17 +16,17 @@ from lrexp.app.execution import Execution
 from lrexp.app.job import Job, job_numbers
 from lrexp.app.plan import Shelf
 from lrexp.app.settings import group_node
+from lrexp.app.together import Failure, Initial, run_together
 from lrexp.runs.folder import RESULT
 from lrexp.training.interrupts import deferred_signals
-from lrexp.training.stacked.stack import LONGEST_STRETCH, Stack
-from lrexp.training.stacked.survey import NotStackable, height, signature, survey
-
-# The stack comes up for signals, progress and divergence about this often.
-STRETCH_SECONDS = 0.25
+from lrexp.training.loop import is_tiny
+from lrexp.training.stacked.forks import Died, side_by_side, usable_cores
+from lrexp.training.stacked.sizes import in_waves, jobs_at_once
+from lrexp.training.stacked.survey import signature, survey
 
 Pair = tuple[Job, Execution]
-# Each seed's model, and its state before any job took its turn with it
-Initial = dict[nn.Module, list[torch.Tensor]]
+# Stacks that run side by side
+Wave = list[list[Pair]]
 
 
 def run_stacked(jobs: Sequence[Job]) -> list[tuple[Job, str]]:
@@ -35,24 +34,11 @@ def run_stacked(jobs: Sequence[Job]) -> list[tuple[Job, str]]:
     return _Group(list(jobs)).run()
 
 
-def _out_of_memory(error: Exception) -> bool:
-    # The CPU's allocator raises a plain RuntimeError.
-    return isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or any(
-        words in str(error) for words in ("out of memory", "can't allocate memory", "not enough memory")
-    )
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, NotStackable):
-        return str(error)
-    gist = textwrap.shorten(str(error), 200, placeholder=" ...")
-    return f"stacking failed with {type(error).__name__} ({gist})"
-
-
 @dataclass
 class _Group:
     waiting: list[Job]
     alone: list[tuple[Job, str]] = field(default_factory=list)
+    # The most jobs that train at once
     size: int | None = None
 
     def run(self) -> list[tuple[Job, str]]:
@@ -74,8 +60,12 @@ class _Group:
         alike = self._prepare(jobs, shelf)
         models = (subject.task.model for subject in shelf.subjects.values())
         initial = {m: [each.detach().clone() for each in (*m.parameters(), *m.buffers())] for m in models}
-        for pairs in alike:
-            self._attempt(pairs, initial)
+        lone = [pairs[0][0] for pairs in alike if len(pairs) == 1]
+        self._give_up(lone, "no job beside it has the same task, optimizer settings and steps done")
+        groups = [pairs for pairs in alike if len(pairs) > 1]
+        cores = min(map(usable_cores, shelf.subjects.values()), default=1)
+        for wave in in_waves(groups, cores, all(is_tiny(pairs[0][1].trainee) for pairs in groups)):
+            self._attempt(wave, initial)
 
     def _give_up(self, jobs: Sequence[Job], reason: str) -> None:
         self.alone += [(job, reason) for job in jobs]
@@ -84,10 +74,13 @@ class _Group:
 
     def _measure(self) -> None:
         for ((_, execution),) in self._prepare(self.waiting[:1], Shelf()):
+            subject = execution.trainee.subject
             try:
-                self.size = height(survey(execution.trainee).bytes_per_job, execution.trainee.subject.device)
+                self.size = jobs_at_once(
+                    survey(execution.trainee).bytes_per_job, subject, usable_cores(subject)
+                )
             except Exception as error:
-                self._give_up(self.waiting, _reason(error))
+                self._give_up(self.waiting, Failure.of(error).reason)
 
     def _prepare(self, jobs: Sequence[Job], shelf: Shelf) -> list[list[Pair]]:
         alike: dict[Hashable, list[Pair]] = defaultdict(list)
@@ -102,75 +95,59 @@ class _Group:
                 alike[task, execution.plan.clock, signature(execution.trainee)].append((job, execution))
         return list(alike.values())
 
-    def _attempt(self, pairs: list[Pair], initial: Initial) -> None:
-        jobs = [job for job, _ in pairs]
-        if len(pairs) == 1:
-            self._give_up(jobs, "no job beside it has the same task, optimizer settings and steps done")
-            return
-        try:
-            with deferred_signals() as stopping:
-                _train(pairs, initial, stopping)
-            return
-        except Exception as error:
-            reason = None if _out_of_memory(error) else _reason(error)
-        # They go on from their last checkpoints.
-        left = [job for job in jobs if not job.folder.has(RESULT)]
-        pairs.clear()
-        gc.collect()
-        if reason is None:
-            self.size, self.waiting = len(jobs) // 2, left + self.waiting
-            terminal.note(f"Out of memory with {len(jobs)} jobs in a stack. Halving it.")
+    def _attempt(self, wave: Wave, initial: Initial) -> None:
+        works = [partial(run_together, [execution for _, execution in pairs], initial) for pairs in wave]
+        with deferred_signals() as stopping, closing(side_by_side(works, stopping)) as reports:
+            failures = _follow(wave, reports)
+        at_once, again = sum(map(len, wave)), []
+        for index, failure in sorted(failures.items()):
+            # They go on from their last checkpoints.
+            left = [job for job, _ in wave[index] if not job.folder.has(RESULT)]
+            if failure.out_of_memory:
+                again += left
+            else:
+                self._give_up(left, failure.reason)
+        if failures:
+            del works, wave[:]
+            gc.collect()
+        if again:
+            self.size, self.waiting = at_once // 2, again + self.waiting
+            terminal.note(f"Out of memory with {at_once} jobs at once. Halving that.")
+
+
+def _follow(wave: Wave, reports: Iterator[tuple[int, int | Failure | Died]]) -> dict[int, Failure]:
+    """Shows how the stacks get on, and returns those that failed."""
+    steps: dict[int, int] = {}
+    failures: dict[int, Failure] = {}
+
+    def hear(index: int, news: int | Failure | Died) -> None:
+        if isinstance(news, Died):
+            # Linux kills a process sooner than refuse it memory.
+            news = Failure(f"their process ended with status {news.status}", news.status == -signal.SIGKILL)
+        if isinstance(news, Failure):
+            failures[index] = news
         else:
-            self._give_up(left, reason)
+            steps[index] = news
+
+    for report in reports:
+        hear(*report)
+        if len(steps.keys() | failures.keys()) == len(wave):
+            break
+    if steps:
+        _announce([wave[index] for index in sorted(steps)])
+    end = max(execution.plan.pauses.end for pairs in wave for _, execution in pairs)
+    start = min(steps.values(), default=0)
+    with tqdm(total=end, initial=start, unit="step", leave=False, disable=None if steps else True) as bar:
+        for report in reports:
+            hear(*report)
+            bar.update(sum(steps.values()) // max(len(steps), 1) - bar.n)
+    return failures
 
 
-def _fill(executions: Sequence[Execution], initial: Initial) -> Stack:
-    trainees = [execution.trainee for execution in executions]
-    stack = Stack(trainees, survey(trainees[0]))
-    for row, execution in enumerate(executions):
-        model = execution.trainee.subject.task.model
-        for tensor, value in zip((*model.parameters(), *model.buffers()), initial[model], strict=True):
-            tensor.detach().copy_(value)
-        execution.load()
-        execution.begin()
-        stack.take(row)
-    stack.verify()
-    return stack
-
-
-def _train(pairs: Sequence[Pair], initial: Initial, stopping: Callable[[], bool]) -> None:
-    executions = [execution for _, execution in pairs]
-    stack = _fill(executions, initial)
-    terminal.note(f"Stacked: {job_numbers([job for job, _ in pairs])}, on {stack.device}.")
+def _announce(wave: Wave) -> None:
+    pairs = [pair for stack in wave for pair in stack]
+    device = pairs[0][1].trainee.subject.device
+    how = f", as {len(wave)} stacks side by side" if len(wave) > 1 else ""
+    terminal.note(f"Stacked: {job_numbers([job for job, _ in pairs])}, on {device}{how}.")
     for job, execution in pairs:
         terminal.show_warnings(execution.plan.warnings, job.origin.job)
-    step, stretch = executions[0].trainee.step, 1
-    end = max(execution.plan.pauses.end for execution in executions)
-    with tqdm(total=end, initial=step, unit="step", leave=False, disable=None) as bar:
-        while True:
-            stop = stopping()
-            for row in list(stack.live):
-                _attend(stack, row, executions[row], stop)
-            if not stack.live:
-                return
-            updates = min(
-                stretch, min(executions[row].plan.pauses.next_after(step) for row in stack.live) - step
-            )
-            started = time.perf_counter()
-            stack.train(updates)
-            pace = (time.perf_counter() - started) / updates
-            stretch = max(min(int(STRETCH_SECONDS / pace), 4 * stretch, LONGEST_STRETCH), 1)
-            step += updates
-            bar.update(updates)
-
-
-def _attend(stack: Stack, row: int, execution: Execution, stop: bool) -> None:
-    if stop or execution.over:
-        stack.give(row)
-        execution.finish(share=1 / len(stack.trainees))
-        stack.freeze(row)
-    elif execution.due():
-        stack.give(row)
-        execution.pause()
-    execution.trainee.optimizer.state.clear()
-    execution.show_progress()

@@ -18,14 +18,19 @@ LEAST_SCALE = 2.0**-24
 TINY = 2**21
 
 
-@contextmanager
-def suitable_threads(trainee: Trainee) -> Iterator[None]:
+def is_tiny(trainee: Trainee) -> bool:
     """A second thread only slows a tiny model down, and many times over on a machine that is busy."""
-    threads, subject = torch.get_num_threads(), trainee.subject
+    subject = trainee.subject
     layers = [module for module in subject.task.model.modules() if list(module.parameters(recurse=False))]
     flat = subject.train.resident is not None and subject.train.resident[0].ndim == 2
     products = trainee.recipe.batch_size * sum(weight.numel() for weight in subject.task.model.parameters())
-    if flat and products < TINY and all(isinstance(layer, torch.nn.Linear) for layer in layers):
+    return flat and products < TINY and all(isinstance(layer, torch.nn.Linear) for layer in layers)
+
+
+@contextmanager
+def suitable_threads(trainee: Trainee) -> Iterator[None]:
+    threads = torch.get_num_threads()
+    if is_tiny(trainee):
         torch.set_num_threads(1)
     try:
         yield
@@ -39,9 +44,13 @@ def train(trainee: Trainee, updates: int, stopping: Callable[[], bool]) -> None:
     batches = trainee.subject.train.batches(trainee.order.draw(trainee.position, updates), recipe.batch_size)
     rates: list[float] = []
     losses: list[Tensor] = []
+    # Listed once, because the model's zero_grad searches its modules each time
+    weights = list(trainee.subject.task.model.parameters())
     tried = 0
     try:
         while tried < updates and not stopping() and not trainee.diverged:
+            for weight in weights:
+                weight.grad = None
             loss = _gradients(trainee, islice(batches, recipe.accumulate))
             used = used_rates(trainee.optimizer)
             tried += 1
@@ -57,7 +66,6 @@ def train(trainee: Trainee, updates: int, stopping: Callable[[], bool]) -> None:
 def _gradients(trainee: Trainee, batches: Iterable[Batch]) -> Tensor:
     """Returns the mean of the batches' losses."""
     recipe, subject, scaler = trainee.recipe, trainee.subject, trainee.scaler
-    subject.task.model.zero_grad()
     total = None
     for inputs, targets in batches:
         exact = recipe.precision == "fp32"

@@ -42,9 +42,12 @@ def both(run):
     return sweep
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("device", "count"), [("cpu", 1), ("cpu", 2), pytest.param("cuda", 1, marks=pytest.mark.gpu)]
+)
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
-def test_every_native_schedule_agrees_beside_a_job_that_diverges(optimizer, device, run):
+def test_every_native_schedule_agrees_beside_a_job_that_diverges(optimizer, device, count, run, cores):
+    cores(count)
     words = (
         "-m",
         NATIVE,
@@ -182,7 +185,8 @@ def test_a_stopped_sweep_resumes_stacked_and_its_jobs_alone(optimizer, device, r
     assert alone.json()["val_loss"] == approx(unbroken.job(1).json()["val_loss"], abs=1e-5)
 
 
-def test_out_of_memory_halves_the_stack(run, mine, monkeypatch):
+def test_out_of_memory_halves_the_stack(run, mine, monkeypatch, cores):
+    cores(1)
     train = Stack.train
 
     def train_few(stack, updates):
@@ -200,5 +204,5 @@ def test_out_of_memory_halves_the_stack(run, mine, monkeypatch):
 
 
 def test_the_height_follows_the_memory_that_is_free(run, mine, monkeypatch):
-    monkeypatch.setattr("lrexp.training.stacked.survey.free_memory", lambda device: 1000)
+    monkeypatch.setattr("lrexp.training.stacked.sizes.free_memory", lambda device: 1000)
     assert "do not fit into the memory" in run("-m", *mine(), "seed=0,1", "steps=6").err

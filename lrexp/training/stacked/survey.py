@@ -1,4 +1,4 @@
-"""Whether a job can be stacked, with which others, and how many fit."""
+"""Whether a job can be stacked, with which others, and what memory it takes."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -9,18 +9,12 @@ from torch import Tensor, nn
 from torch.optim import SGD, AdamW
 
 from lrexp.training import randomness
-from lrexp.training.devices import free_memory
 from lrexp.training.order import Position
 from lrexp.training.task import Task, batch_loss
 from lrexp.training.trainee import Trainee
 
 # What one update shares among its jobs. Their rates, momenta and weight decays are their own.
 SHARED_KEYS = ("eps", "amsgrad", "maximize", "nesterov")
-# A CPU gains nothing from a stack that has outgrown its caches, and a GPU nothing from one this tall.
-CPU_BYTES = 24 * 2**20
-TALLEST = 1024
-# Fewer than these do not repay the cost of vmap.
-LEAST_ON_CPU = 4
 # Weights, gradients twice, two moments and the update
 COPIES_OF_WEIGHTS = 6
 DRAWS_RANDOM = "the task draws random numbers in training, as dropout and augmentation do"
@@ -122,9 +116,3 @@ def survey(trainee: Trainee, position: Position | None = None) -> Survey:
     weight_bytes = sum(weight.nbytes for weight in task.model.parameters())
     # Twice what is saved for the backward pass, for the gradients that flow through it
     return Survey(losses[0], gradients, COPIES_OF_WEIGHTS * weight_bytes + 2 * sum(saved.values()))
-
-
-def height(bytes_per_job: int, device: torch.device) -> int:
-    """The most jobs that one stack should hold."""
-    fit = min(free_memory(device) // 2 // bytes_per_job, TALLEST)
-    return min(fit, max(CPU_BYTES // bytes_per_job, LEAST_ON_CPU)) if device.type == "cpu" else fit

@@ -1,0 +1,89 @@
+"""Stacks in processes of their own: what is left when one of them, or their parent, ends early."""
+
+import os
+import signal
+import time
+
+import psutil
+import pytest
+from pytest import approx
+
+pytestmark = pytest.mark.usefixtures("two_cores", "no_plots")
+
+FOUR = ("-m", "lr=0.01,0.02", "seed=0,1")
+
+
+def statuses(sweep):
+    return [row["status"] for row in sweep.rows("summary.csv")]
+
+
+def losses(sweep):
+    return [loss for job in range(4) for loss in sweep.job(job).column("loss")]
+
+
+def test_they_give_what_one_stack_gives_and_each_warning_once(run, mine, cores):
+    words = (*FOUR, *mine(layer="norm"), "steps=30", "epochs=3", "eval_every=7")
+    side_by_side = run(*words)
+    cores(1)
+    whole = run(*words)
+    assert side_by_side.err == whole.err.replace("on cpu.", "on cpu, as 2 stacks side by side.") != whole.err
+    assert losses(side_by_side) == approx(losses(whole), abs=1e-6)
+
+
+def test_data_that_streams_stays_in_one_process(run, mine):
+    assert run(*FOUR, *mine(stream=True), "steps=6").err == "Stacked: jobs 0-3, on cpu.\n"
+
+
+@pytest.mark.parametrize(
+    ("send", "note"),
+    [
+        ("SIGKILL", "Out of memory with 4 jobs at once."),
+        ("SIGHUP", "because their process ended with status -1."),
+        ("null", "because stacking failed with KeyError"),
+    ],
+)
+def test_the_jobs_of_a_stack_that_breaks_off_are_run_again(send, note, run, mine):
+    words = (*FOUR, *mine(at=20, send=send), "steps=30", "checkpoint_every=5")
+    broken, unbroken = run(*words), run(*words)
+    assert note in broken.err
+    assert note not in unbroken.err
+    assert statuses(broken) == ["done"] * 4
+    assert losses(broken) == approx(losses(unbroken), abs=1e-5)
+
+
+@pytest.fixture
+def training(python, mine, tmp_path):
+    """A long sweep in mid-run, and its two forks."""
+    words = (*FOUR, *mine(), "steps=200000", "checkpoint_every=100", f"hydra.sweep.dir={tmp_path}/long")
+    process = python("-m", "lrexp.run", *words, "device=cpu", start_new_session=True)
+    while not all((tmp_path / f"long/{job}/checkpoint.pt").exists() for job in range(4)):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.05)
+    forks = psutil.Process(process.pid).children()
+    if not forks:
+        process.kill()
+        pytest.skip("needs two cores")
+    yield process
+    process.kill()
+    for fork in forks:
+        if fork.is_running():
+            fork.kill()
+
+
+@pytest.mark.parametrize(
+    ("send", "number", "status"),
+    [(os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGTERM, 143), (os.kill, signal.SIGKILL, -9)],
+)
+def test_they_stop_with_their_parent_and_resume_side_by_side(
+    send, number, status, training, run, mine, tmp_path
+):
+    send(training.pid, number)
+    # The forks hold the same pipes, so this also waits for them.
+    _, err = training.communicate(timeout=120)
+    assert (training.returncode, err) == (status, "Stacked: jobs 0-3, on cpu, as 2 stacks side by side.\n")
+    stopped = [len((tmp_path / f"long/{job}/trace.csv").read_text().splitlines()) - 1 for job in range(4)]
+    end = f"stop_after={max(stopped) + 5}"
+    resumed, unbroken = run(f"resume={tmp_path}/long", end), run(*FOUR, *mine(), "steps=200000", end)
+    assert "Stacked: jobs 0-3, on cpu, as 2 stacks side by side." in resumed.err
+    assert [resumed.job(job).json("notes.json")["resumed_at"] for job in range(4)] == [[n] for n in stopped]
+    assert losses(resumed) == losses(unbroken)

@@ -1,0 +1,38 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lrexp.training.stacked.sizes import in_waves
+
+
+def groups_of(sizes):
+    return [[(group, job) for job in range(size)] for group, size in enumerate(sizes)]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "cores", "tiny", "heights"),
+    [
+        ([64], 2, True, [[32, 32]]),
+        ([7], 2, False, [[3, 4]]),
+        ([3], 2, True, [[3]]),
+        ([8], 16, True, [[2, 2, 2, 2]]),
+        ([8], 16, False, [[8]]),
+        ([4, 4], 1, True, [[4], [4]]),
+        # As when the stacks of a stopped sweep stand at different steps
+        ([4, 4, 4, 4], 4, False, [[4, 4, 4, 4]]),
+        ([12, 4], 4, False, [[4, 4, 4, 4]]),
+        ([], 4, True, []),
+    ],
+)
+def test_the_cores_get_even_shares(sizes, cores, tiny, heights):
+    assert [list(map(len, wave)) for wave in in_waves(groups_of(sizes), cores, tiny)] == heights
+
+
+@given(st.lists(st.integers(2, 70), max_size=9), st.integers(1, 40), st.booleans())
+def test_every_job_is_in_one_stack_with_others_of_its_group(sizes, cores, tiny):
+    groups = groups_of(sizes)
+    waves = in_waves(groups, cores, tiny)
+    stacks = [stack for wave in waves for stack in wave]
+    assert [job for stack in stacks for job in stack] == [job for group in groups for job in group]
+    assert all(len(stack) > 1 and len({group for group, _ in stack}) == 1 for stack in stacks)
+    assert all(0 < len(wave) <= cores for wave in waves)
