@@ -5,7 +5,7 @@ import os
 import platform
 import subprocess
 import sys
-import tempfile
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,29 +14,39 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
+# Reading the memory takes milliseconds from the cores that are being timed.
+SAMPLE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Cost:
     seconds: float
-    # The largest resident size that the process reached
+    # The most that the process and its children held at once
     megabytes: float
 
 
+def _memory(process: psutil.Process) -> int:
+    """Where the system can tell, a page that several processes share counts once."""
+    sizes = [each.memory_full_info() for each in (process, *process.children(recursive=True))]
+    return sum(getattr(size, "pss", size.rss) for size in sizes)
+
+
 def python(*words: object) -> Cost:
-    started, largest = time.perf_counter(), 0
-    with tempfile.TemporaryFile("w+") as complaints:
-        command = [sys.executable, *map(str, words)]
-        process = psutil.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=complaints)
-        # Sampled, because the system's own figure starts from the size of the parent
-        while process.poll() is None:
+    command, sizes, ended = [sys.executable, *map(str, words)], [0], threading.Event()
+
+    def sample() -> None:
+        while not ended.wait(SAMPLE_SECONDS):
             with suppress(psutil.Error):
-                largest = max(largest, process.memory_info().rss)
-            time.sleep(0.02)
-        if process.returncode:
-            complaints.seek(0)
-            raise SystemExit(complaints.read())
-    return Cost(time.perf_counter() - started, largest / 2**20)
+                sizes.append(_memory(psutil.Process(process.pid)))
+
+    started = time.perf_counter()
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        threading.Thread(target=sample, daemon=True).start()
+        _, complaints = process.communicate()
+    ended.set()
+    if process.returncode:
+        raise SystemExit(complaints.decode())
+    return Cost(time.perf_counter() - started, max(sizes) / 2**20)
 
 
 def lrexp(folder: Path, *words: object) -> Cost:

@@ -4,9 +4,11 @@ import argparse
 import itertools
 import tempfile
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import astuple
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
@@ -15,11 +17,14 @@ from benchmarks import commands, plain_loop
 from lrexp.training import loop
 from lrexp.training.digits import digits
 from lrexp.training.divergence import Divergence
+from lrexp.training.stacked.forks import Stopping, side_by_side, usable_cores
+from lrexp.training.stacked.sizes import in_waves
 from lrexp.training.stacked.stack import LONGEST_STRETCH, Stack
 from lrexp.training.stacked.survey import survey
 from lrexp.training.trainee import READ_EVERY, Recipe, Subject, Trainee
 
 STEPS = 2000
+TURNS = 4
 SCHEDULES = {"cosine": lrexp.Cosine, "linear": lrexp.Linear, "wsd": lrexp.WSD, "onecycle": lrexp.OneCycle}
 PEAKS = (1e-3, 3e-3, 1e-2, 3e-2)
 JOBS = list(itertools.product(SCHEDULES, PEAKS, range(4)))
@@ -41,12 +46,32 @@ def trainee(schedule: str, peak: float, seed: int, device: str) -> Trainee:
     return Trainee(subject, optimizer, SCHEDULES[schedule](optimizer, STEPS), Recipe(64, seed), Divergence())
 
 
-def new_stack(device: str) -> Stack:
-    trainees = [trainee(*job, device) for job in JOBS]
+def new_stack(trainees: list[Trainee]) -> Stack:
     stack = Stack(trainees, survey(trainees[0]))
     for row in range(len(trainees)):
         stack.take(row)
     return stack
+
+
+def train_stack(trainees: list[Trainee], stopping: Stopping) -> Iterator[int]:
+    stack = new_stack(trainees)
+    for _ in range(STEPS // LONGEST_STRETCH):
+        stack.train(LONGEST_STRETCH)
+    yield sum(each.step for each in trainees)
+
+
+def stacks_for(device: str) -> list[list[Trainee]]:
+    """As a sweep would cut them."""
+    trainees = [trainee(*job, device) for job in JOBS]
+    (wave,) = in_waves([trainees], usable_cores(trainees[0].subject), loop.is_tiny(trainees[0]))
+    return wave
+
+
+def stacked(device: str) -> None:
+    works = [partial(train_stack, trainees) for trainees in stacks_for(device)]
+    reports = [news for _, news in side_by_side(works, lambda: False)]
+    if sum(each for each in reports if isinstance(each, int)) != STEPS * len(JOBS):
+        raise SystemExit(f"Not every job made all its updates: {reports}")
 
 
 def single(device: str) -> None:
@@ -76,52 +101,67 @@ def show(what: str, ours: float, theirs: float, wanted: float) -> None:
 
 
 def time_training(device: str, threads: int) -> None:
-    turns = [(seconds(lambda: single(device)), plain(JOBS[:1], device, threads)) for _ in range(5)]
-    ours, theirs = map(min, zip(*turns, strict=True))
+    turns = [(seconds(lambda: single(device)), plain(JOBS[:1], device, threads)) for _ in range(15)]
+    ours, theirs = sorted(turns, key=lambda turn: turn[1] / turn[0])[len(turns) // 2]
     show("one job's training, against the plain loop", ours, theirs, 0.9)
-    started, stack = time.perf_counter(), new_stack(device)
-    ours, theirs, parts = time.perf_counter() - started, 0.0, STEPS // LONGEST_STRETCH
-    # In turns, so that a machine whose speed drifts favours neither
-    for part in range(parts):
-        ours += seconds(lambda: stack.train(LONGEST_STRETCH))
-        theirs += plain(JOBS[part::parts], device, threads)
+    # In turns, so that a machine whose speed drifts favours neither. Each turn stacks all the jobs.
+    ours = theirs = 0.0
+    for turn in range(TURNS):
+        ours += seconds(lambda: stacked(device)) / TURNS
+        theirs += plain(JOBS[turn::TURNS], device, threads)
     show("training alone, against 64 plain loops", ours, theirs, 8)
     reached = FLOPS * STEPS * len(JOBS) / ours / 1e9
-    print(f"The stack reached {reached:.0f} GFLOP/s, and one large product {large_product(device):.0f}.")
+    print(f"The stacks reached {reached:.0f} GFLOP/s, and one large product {large_product(device):.0f}.")
     if device == "cpu":
-        with torch.profiler.profile() as profile:
-            stack.train(100)
-        costs = sorted(
-            ((each.self_cpu_time_total, each.key) for each in profile.key_averages()), reverse=True
-        )
-        total = sum(cost for cost, _ in costs)
-        print("Its profile:", ", ".join(f"{name} {cost / total:.0%}" for cost, name in costs[:5]), flush=True)
+        show_profile()
+
+
+def show_profile() -> None:
+    wave, before = stacks_for("cpu"), torch.get_num_threads()
+    stack = new_stack(wave[0])
+    torch.set_num_threads(1 if len(wave) > 1 else before)
+    with torch.profiler.profile() as profile:
+        stack.train(LONGEST_STRETCH)
+    torch.set_num_threads(before)
+    costs = sorted(((each.self_cpu_time_total, each.key) for each in profile.key_averages()), reverse=True)
+    total = sum(cost for cost, _ in costs)
+    print(
+        "A stack's profile:", ", ".join(f"{name} {cost / total:.0%}" for cost, name in costs[:5]), flush=True
+    )
 
 
 def time_commands(parts: Collection[str], device: str, threads: int, scratch: Path) -> None:
     folders = (scratch / str(number) for number in itertools.count())
     peaks = ("-m", f"lr={','.join(map(str, PEAKS))}", f"device={device}")
     grid = (*peaks, f"schedule={','.join(SCHEDULES)}", f"steps={STEPS}")
+    costs: list[commands.Cost] = []
 
-    def app(word: str) -> float:
-        folder = f"hydra.sweep.dir={next(folders)}"
-        return commands.python(plain_loop.__file__, *grid, "seed=range(4)", word, folder).seconds
+    def around(other: Callable[[], commands.Cost]) -> tuple[commands.Cost, commands.Cost]:
+        """The mean cost of our 64 jobs just before and just after another command, and the cost of that."""
+        if not costs:
+            costs.append(commands.lrexp(next(folders), *grid, "seed=range(4)"))
+        theirs = other()
+        costs.append(commands.lrexp(next(folders), *grid, "seed=range(4)"))
+        return commands.Cost(*map(fmean, zip(*map(astuple, costs[-2:]), strict=True))), theirs
 
-    # The median of three, because it is short enough for a hiccup to matter
-    ours = sorted((commands.lrexp(next(folders), *grid, "seed=range(4)") for _ in range(3)), key=astuple)[1]
+    def against_app(what: str, word: str, wanted: float) -> None:
+        words = (plain_loop.__file__, *grid, "seed=range(4)", word, f"hydra.sweep.dir={next(folders)}")
+        ours, theirs = around(lambda: commands.python(*words))
+        show(f"the whole command, against {what}", ours.seconds, theirs.seconds, wanted)
+
     if "command" in parts:
-        show("the whole command, against the basic launcher", ours.seconds, app(f"threads={threads}"), 5)
+        against_app("the basic launcher", f"threads={threads}", 5)
     if "joblib" in parts:
-        show("the whole command, against joblib", ours.seconds, app("hydra/launcher=joblib"), 2.5)
+        against_app("joblib", "hydra/launcher=joblib", 2.5)
+    if "scale" in parts:
+        ours, many = around(lambda: commands.lrexp(next(folders), *grid, "seed=range(40)"))
+        print(f"640 jobs take {many.seconds / ours.seconds:.1f} times as long as 64 (wanted: at most 10),")
+        print(f"and {many.megabytes / ours.megabytes:.2f} times their {ours.megabytes:.0f} MB (at most 2).")
     if "text" in parts:
         text = (*peaks, "task=text", "steps=200", "seed=range(4)")
         together = commands.lrexp(next(folders), *text)
         alone = commands.lrexp(next(folders), *text, "hydra/launcher=basic")
         show("16 text jobs of 200 steps, against one by one", together.seconds, alone.seconds, 1)
-    if "scale" in parts:
-        many = commands.lrexp(next(folders), *grid, "seed=range(40)")
-        print(f"640 jobs take {many.seconds / ours.seconds:.1f} times as long as 64 (wanted: at most 10),")
-        print(f"and {many.megabytes / ours.megabytes:.2f} times their {ours.megabytes:.0f} MB (at most 2).")
 
 
 def main() -> None:
