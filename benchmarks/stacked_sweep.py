@@ -17,7 +17,8 @@ from benchmarks import commands, plain_loop
 from lrexp.training import loop
 from lrexp.training.digits import digits
 from lrexp.training.divergence import Divergence
-from lrexp.training.stacked.forks import Stopping, side_by_side, usable_cores
+from lrexp.training.stacked.cores import usable_cores
+from lrexp.training.stacked.forks import Stopping, side_by_side
 from lrexp.training.stacked.sizes import in_waves
 from lrexp.training.stacked.stack import LONGEST_STRETCH, Stack
 from lrexp.training.stacked.survey import survey

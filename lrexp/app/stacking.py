@@ -20,13 +20,16 @@ from lrexp.app.together import Failure, Initial, run_together
 from lrexp.runs.folder import RESULT
 from lrexp.training.interrupts import deferred_signals
 from lrexp.training.loop import is_tiny
-from lrexp.training.stacked.forks import Died, side_by_side, usable_cores
+from lrexp.training.stacked.cores import usable_cores
+from lrexp.training.stacked.forks import Ended, side_by_side
 from lrexp.training.stacked.sizes import in_waves, jobs_at_once
 from lrexp.training.stacked.survey import signature, survey
 
 Pair = tuple[Job, Execution]
 # Stacks that run side by side
 Wave = list[list[Pair]]
+
+NO_PARTNER = "no job beside it has the same task, optimizer settings and steps done"
 
 
 def run_stacked(jobs: Sequence[Job]) -> list[tuple[Job, str]]:
@@ -60,10 +63,15 @@ class _Group:
         alike = self._prepare(jobs, shelf)
         models = (subject.task.model for subject in shelf.subjects.values())
         initial = {m: [each.detach().clone() for each in (*m.parameters(), *m.buffers())] for m in models}
-        lone = [pairs[0][0] for pairs in alike if len(pairs) == 1]
-        self._give_up(lone, "no job beside it has the same task, optimizer settings and steps done")
-        groups = [pairs for pairs in alike if len(pairs) > 1]
         cores = min(map(usable_cores, shelf.subjects.values()), default=1)
+        groups = []
+        for kin in alike:
+            for pairs in _by_progress(kin):
+                # Stacks that ran side by side stop at different steps, and may have one job left each.
+                if len(kin if cores > 1 else pairs) > 1:
+                    groups.append(pairs)
+                else:
+                    self._give_up([pairs[0][0]], NO_PARTNER)
         for wave in in_waves(groups, cores, all(is_tiny(pairs[0][1].trainee) for pairs in groups)):
             self._attempt(wave, initial)
 
@@ -108,39 +116,50 @@ class _Group:
             else:
                 self._give_up(left, failure.reason)
         if failures:
-            del works, wave[:]
             gc.collect()
         if again:
             self.size, self.waiting = at_once // 2, again + self.waiting
-            terminal.note(f"Out of memory with {at_once} jobs at once. Halving that.")
+            terminal.note(f"Out of memory, or killed, with {at_once} jobs at once. Halving that.")
 
 
-def _follow(wave: Wave, reports: Iterator[tuple[int, int | Failure | Died]]) -> dict[int, Failure]:
+def _by_progress(pairs: Sequence[Pair]) -> list[list[Pair]]:
+    level: dict[Hashable, list[Pair]] = defaultdict(list)
+    for job, execution in pairs:
+        level[execution.trainee.step, execution.trainee.position].append((job, execution))
+    return list(level.values())
+
+
+def _follow(wave: Wave, reports: Iterator[tuple[int, int | Failure | Ended]]) -> dict[int, Failure]:
     """Shows how the stacks get on, and returns those that failed."""
+    began: set[int] = set()
+    # Of the stacks that are still running
     steps: dict[int, int] = {}
     failures: dict[int, Failure] = {}
 
-    def hear(index: int, news: int | Failure | Died) -> None:
-        if isinstance(news, Died):
-            # Linux kills a process sooner than refuse it memory.
-            news = Failure(f"their process ended with status {news.status}", news.status == -signal.SIGKILL)
-        if isinstance(news, Failure):
-            failures[index] = news
-        else:
+    def hear(index: int, news: int | Failure | Ended) -> None:
+        steps.pop(index, None)
+        if isinstance(news, int):
+            began.add(index)
             steps[index] = news
+        elif isinstance(news, Failure):
+            failures[index] = news
+        elif news.status:
+            how = signal.strsignal(-news.status) if news.status < 0 else f"status {news.status}"
+            # Linux kills a process sooner than refuse it memory.
+            failures[index] = Failure(f"their process ended ({how})", news.status == -signal.SIGKILL)
 
     for report in reports:
         hear(*report)
-        if len(steps.keys() | failures.keys()) == len(wave):
+        if len(began | failures.keys()) == len(wave):
             break
-    if steps:
-        _announce([wave[index] for index in sorted(steps)])
+    if began:
+        _announce([wave[index] for index in sorted(began)])
     end = max(execution.plan.pauses.end for pairs in wave for _, execution in pairs)
     start = min(steps.values(), default=0)
     with tqdm(total=end, initial=start, unit="step", leave=False, disable=None if steps else True) as bar:
         for report in reports:
             hear(*report)
-            bar.update(sum(steps.values()) // max(len(steps), 1) - bar.n)
+            bar.update(min(steps.values(), default=bar.n) - bar.n)
     return failures
 
 

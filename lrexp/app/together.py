@@ -32,7 +32,7 @@ class Failure:
     out_of_memory: bool = False
 
     @classmethod
-    def of(cls, error: Exception) -> "Failure":
+    def of(cls, error: BaseException) -> "Failure":
         if isinstance(error, NotStackable):
             return cls(str(error))
         gist = textwrap.shorten(str(error), 200, placeholder=" ...")
@@ -50,7 +50,7 @@ def run_together(
     try:
         with suitable_threads(executions[0].trainee) if len(executions) < FEW else nullcontext():
             yield from _train(_fill(executions, initial), executions, stopping)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         yield Failure.of(error)
 
 

@@ -1,6 +1,8 @@
 """Stacks in processes of their own: what is left when one of them, or their parent, ends early."""
 
+import multiprocessing
 import os
+import shutil
 import signal
 import time
 
@@ -35,11 +37,64 @@ def test_data_that_streams_stays_in_one_process(run, mine):
 
 
 @pytest.mark.parametrize(
+    "line",
+    [
+        "task.model.share_memory()",
+        "task.model.log = open('log.txt', 'a')",
+        "task.model.pool = ThreadPoolExecutor(); task.model.pool.submit(int).result()",
+    ],
+)
+def test_a_task_that_a_fork_would_break_stays_in_one_process(line, run, mine, tmp_path):
+    words = (*FOUR, *mine(), "task._target_=mine.changed", "steps=6")
+    with (tmp_path / "mine.py").open("a") as file:
+        file.write("from concurrent.futures import ThreadPoolExecutor\n")
+        file.write(f"def changed():\n    task = build()\n    {line}\n    return task\n")
+    assert run(*words).err == "Stacked: jobs 0-3, on cpu.\n"
+
+
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_a_stack_that_gets_no_process_runs_in_the_main_one(allowed, run, mine, monkeypatch):
+    forks = [os.fork] * allowed
+
+    def fork():
+        if not forks:
+            raise BlockingIOError
+        return forks.pop()()
+
+    words = (*FOUR, *mine(), "steps=12")
+    free = run(*words)
+    monkeypatch.setattr(os, "fork", fork)
+    assert losses(run(*words)) == losses(free)
+
+
+def test_a_daemon_which_may_have_no_children_keeps_its_stack(run, mine, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    assert run(*FOUR, *mine(), "steps=6").err == "Stacked: jobs 0-3, on cpu.\n"
+
+
+def test_sigterm_to_one_stack_stops_the_sweep(run, mine):
+    stopped = run(*FOUR, *mine(at=20, send="SIGTERM"), "steps=200000", status=143)
+    assert statuses(stopped) == ["stopped"] * 4
+
+
+def test_jobs_that_stopped_at_different_steps_resume_side_by_side(run, mine):
+    words = ("-m", *mine(), "lr=0.01,0.02", "steps=30")
+    stopped, later, unbroken = run(*words, "stop_after=5"), run(*words, "stop_after=9"), run(*words)
+    shutil.copy(later.path / "1/checkpoint.pt", stopped.path / "1")
+    resumed = run(f"resume={stopped.path}")
+    assert resumed.err == "Stacked: jobs 0-1, on cpu, as 2 stacks side by side.\n"
+    for job, step in enumerate((5, 9)):
+        assert resumed.job(job).json("notes.json")["resumed_at"] == [step]
+        assert resumed.job(job).column("loss") == approx(unbroken.job(job).column("loss"), abs=1e-6)
+
+
+@pytest.mark.parametrize(
     ("send", "note"),
     [
-        ("SIGKILL", "Out of memory with 4 jobs at once."),
-        ("SIGHUP", "because their process ended with status -1."),
+        ("SIGKILL", "Out of memory, or killed, with 4 jobs at once."),
+        ("SIGHUP", "because their process ended (Hangup)."),
         ("null", "because stacking failed with KeyError"),
+        ("exit", "because stacking failed with SystemExit"),
     ],
 )
 def test_the_jobs_of_a_stack_that_breaks_off_are_run_again(send, note, run, mine):

@@ -43,11 +43,15 @@ def both(run):
 
 
 @pytest.mark.parametrize(
-    ("device", "count"), [("cpu", 1), ("cpu", 2), pytest.param("cuda", 1, marks=pytest.mark.gpu)]
+    ("device", "forked"), [("cpu", False), ("cpu", True), pytest.param("cuda", False, marks=pytest.mark.gpu)]
 )
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
-def test_every_native_schedule_agrees_beside_a_job_that_diverges(optimizer, device, count, run, cores):
-    cores(count)
+def test_every_native_schedule_agrees_beside_a_job_that_diverges(
+    optimizer, device, forked, run, cores, request
+):
+    cores(1)
+    if forked:
+        request.getfixturevalue("two_cores")
     words = (
         "-m",
         NATIVE,
@@ -59,6 +63,7 @@ def test_every_native_schedule_agrees_beside_a_job_that_diverges(optimizer, devi
     )
     stacked, basic = run(*words), run(*words, "hydra/launcher=basic")
     assert f"Stacked: jobs 0-11, on {device}" in stacked.err
+    assert ("side by side" in stacked.err) == forked
     assert [row["status"] for row in stacked.rows("summary.csv")][:10] == ["done", "diverged"] * 5
     for sweep in (stacked, basic):  # a range test is stable only over its first part
         assert sweep.job(10).column("loss")[:30] == approx(basic.job(11).column("loss")[:30], abs=1e-4)

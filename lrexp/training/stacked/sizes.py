@@ -7,12 +7,12 @@ from typing import TypeVar
 from lrexp.training.devices import free_memory
 from lrexp.training.trainee import Subject
 
-Job = TypeVar("Job")
+T = TypeVar("T")
 
 # A core gains nothing from a stack that has outgrown its caches, and a GPU nothing from one this tall.
 CPU_BYTES = 24 * 2**20
 TALLEST = 1024
-# Fewer than these do not repay the cost of vmap.
+# A core gets this many jobs however large they are, to spread the cost of vmap.
 LEAST_ON_CPU = 4
 
 
@@ -22,7 +22,7 @@ def jobs_at_once(bytes_per_job: int, subject: Subject, cores: int) -> int:
     return min(fit, cached * cores) if subject.device.type == "cpu" else fit
 
 
-def in_waves(groups: Sequence[list[Job]], cores: int, tiny: bool) -> list[list[list[Job]]]:
+def in_waves(groups: Sequence[list[T]], cores: int, tiny: bool) -> list[list[list[T]]]:
     """Cuts groups of like jobs into stacks for the cores. The stacks of one wave run side by side."""
     total, stacks = sum(map(len, groups)), []
     for group in groups:

@@ -39,18 +39,11 @@ def shared_settings(group: dict[str, Any]) -> Hashable:
 
 
 def signature(trainee: Trainee) -> Hashable:
-    """Jobs can share a stack where this is equal."""
+    """Jobs can share a stack where this is equal, and they have come equally far."""
     model, groups = trainee.subject.task.model, trainee.optimizer.param_groups
     shapes = tuple((name, value.shape) for name, value in (*model.named_parameters(), *model.named_buffers()))
     settings = tuple((len(group["params"]), shared_settings(group)) for group in groups)
-    return (
-        replace(trainee.recipe, seed=0),
-        trainee.step,
-        trainee.position,
-        trainee.order.rows,
-        shapes,
-        settings,
-    )
+    return replace(trainee.recipe, seed=0), trainee.order.rows, shapes, settings
 
 
 def batch_at(trainee: Trainee, position: Position) -> tuple[Any, Any]:
