@@ -9,7 +9,9 @@ from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
+import numpy as np
 import torch
 
 import lrexp
@@ -19,7 +21,7 @@ from lrexp.training.digits import digits
 from lrexp.training.divergence import Divergence
 from lrexp.training.stacked.cores import usable_cores
 from lrexp.training.stacked.forks import Stopping, side_by_side
-from lrexp.training.stacked.sizes import in_waves
+from lrexp.training.stacked.sizes import even_share, in_waves, jobs_at_once
 from lrexp.training.stacked.stack import LONGEST_STRETCH, Stack
 from lrexp.training.stacked.survey import survey
 from lrexp.training.trainee import READ_EVERY, Recipe, Subject, Trainee
@@ -61,16 +63,20 @@ def train_stack(trainees: list[Trainee], stopping: Stopping) -> Iterator[int]:
     yield sum(each.step for each in trainees)
 
 
-def stacks_for(device: str) -> list[list[Trainee]]:
+def waves_for(device: str) -> Iterator[list[list[Trainee]]]:
     """As a sweep would cut them."""
-    trainees = [trainee(*job, device) for job in JOBS]
-    (wave,) = in_waves([trainees], usable_cores(trainees[0].subject), loop.is_tiny(trainees[0]))
-    return wave
+    waiting = [trainee(*job, device) for job in JOBS]
+    cores, tiny = usable_cores(waiting[0].subject), loop.is_tiny(waiting[0])
+    most = jobs_at_once(waiting[0], cores)
+    while waiting:
+        count = even_share(len(waiting), most)
+        yield from in_waves([waiting[:count]], cores, tiny)
+        del waiting[:count]
 
 
 def stacked(device: str) -> None:
-    works = [partial(train_stack, trainees) for trainees in stacks_for(device)]
-    reports = [news for _, news in side_by_side(works, lambda: False)]
+    waves = ([partial(train_stack, trainees) for trainees in wave] for wave in waves_for(device))
+    reports = [news for works in waves for _, news in side_by_side(works, lambda: False)]
     if sum(each for each in reports if isinstance(each, int)) != STEPS * len(JOBS):
         raise SystemExit(f"Not every job made all its updates: {reports}")
 
@@ -118,11 +124,13 @@ def time_training(device: str, threads: int) -> None:
 
 
 def show_profile() -> None:
-    wave, before = stacks_for("cpu"), torch.get_num_threads()
-    stack = new_stack(wave[0])
+    wave, before = next(waves_for("cpu")), torch.get_num_threads()
     torch.set_num_threads(1 if len(wave) > 1 else before)
-    with torch.profiler.profile() as profile:
-        stack.train(LONGEST_STRETCH)
+    # By itself, torch's profiler would not see the products that numpy makes.
+    with patch("numpy.matmul", torch.profiler.record_function("numpy.matmul")(np.matmul)):
+        stack = new_stack(wave[0])
+        with torch.profiler.profile() as profile:
+            stack.train(LONGEST_STRETCH)
     torch.set_num_threads(before)
     costs = sorted(((each.self_cpu_time_total, each.key) for each in profile.key_averages()), reverse=True)
     total = sum(cost for cost, _ in costs)

@@ -1,7 +1,6 @@
 """Trains a group of like jobs in stacks of the size that fits."""
 
 import gc
-import math
 import signal
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -22,8 +21,8 @@ from lrexp.training.interrupts import deferred_signals
 from lrexp.training.loop import is_tiny
 from lrexp.training.stacked.cores import usable_cores
 from lrexp.training.stacked.forks import Ended, side_by_side
-from lrexp.training.stacked.sizes import in_waves, jobs_at_once
-from lrexp.training.stacked.survey import signature, survey
+from lrexp.training.stacked.sizes import even_share, in_waves, jobs_at_once
+from lrexp.training.stacked.survey import signature
 
 Pair = tuple[Job, Execution]
 # Stacks that run side by side
@@ -51,9 +50,7 @@ class _Group:
             elif self.size < 2:
                 self._give_up(self.waiting, "two of them do not fit into the memory that is free")
             else:
-                # Stacks of even height, and no job left over
-                count = math.ceil(len(self.waiting) / math.ceil(len(self.waiting) / self.size))
-                count += len(self.waiting) - count == 1
+                count = even_share(len(self.waiting), self.size)
                 jobs, self.waiting = self.waiting[:count], self.waiting[count:]
                 self._run(jobs)
         return self.alone
@@ -82,11 +79,8 @@ class _Group:
 
     def _measure(self) -> None:
         for ((_, execution),) in self._prepare(self.waiting[:1], Shelf()):
-            subject = execution.trainee.subject
             try:
-                self.size = jobs_at_once(
-                    survey(execution.trainee).bytes_per_job, subject, usable_cores(subject)
-                )
+                self.size = jobs_at_once(execution.trainee, usable_cores(execution.trainee.subject))
             except Exception as error:
                 self._give_up(self.waiting, Failure.of(error).reason)
 

@@ -1,5 +1,6 @@
 """Our launcher against Hydra's basic one, which trains each job alone."""
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -87,6 +88,7 @@ def test_final_losses_agree_at_a_low_peak(both):
         ),
         ({"layer": "norm"}, "accumulate=2 eval_every=7"),
         ({"layer": "gelu", "groups": True}, "schedule=onecycle clip_norm=0.05"),
+        ({"groups": "whole"}, "clip_norm=0.05"),
         ({"groups": True}, "optimizer=sgd optimizer.momentum=0,0.8 optimizer.dampening=0.5"),
         ({"penalty": 0.5}, "optimizer=sgd optimizer.nesterov=true optimizer.maximize=true"),
         ({"layer": "merged"}, "lr=0.01,0.02 eval_every=7"),
@@ -104,6 +106,32 @@ def test_a_users_task_agrees(task, words, device, both, mine):
     stacked = both(*mine(**task), "seed=0,1", "lr=0.02", "steps=20", *words.split(), f"device={device}")
     assert "Stacked: jobs 0-" in stacked.err
     assert "Not stacked" not in stacked.err
+
+
+@pytest.mark.filterwarnings("error:.*encountered in matmul")
+@pytest.mark.parametrize(
+    ("amd", "task", "words", "by_numpy"),
+    [
+        (True, {}, "clip_norm=0.05", True),
+        (True, None, "optimizer=sgd", True),
+        (True, {"layer": "sigmoid"}, "accumulate=2", True),
+        (True, {"groups": "whole"}, "schedule=onecycle", True),
+        (True, {}, "batch_size=1", True),
+        (True, None, "batch_size=64", True),
+        (True, None, "batch_size=65", False),
+        (False, None, "batch_size=64", False),
+    ],
+)
+def test_either_library_may_multiply(amd, task, words, by_numpy, both, mine, cores, monkeypatch):
+    cores(1)
+    monkeypatch.setattr("lrexp.training.stacked.products.mkl_on_amd", lambda: amd)
+    matmul, heights = np.matmul, set()
+    monkeypatch.setattr(np, "matmul", lambda left, *rest: (heights.add(len(left)), matmul(left, *rest))[1])
+    chosen = ["baselines=[]"] if task is None else mine(**task)
+    stacked = both(*chosen, "seed=0,1", "lr=0.02,1e20", "steps=20", *words.split(), "device=cpu")
+    assert "Stacked: jobs 0-3" in stacked.err
+    assert "Not stacked" not in stacked.err
+    assert heights == ({4} if by_numpy else set())
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lrexp.training.stacked.sizes import in_waves
+from lrexp.training.stacked.sizes import even_share, in_waves
 
 
 def groups_of(sizes):
@@ -36,3 +36,10 @@ def test_every_job_is_in_one_stack_with_others_of_its_group(sizes, cores, tiny):
     assert [job for stack in stacks for job in stack] == [job for group in groups for job in group]
     assert all(len(stack) > 1 and len({group for group, _ in stack}) == 1 for stack in stacks)
     assert all(0 < len(wave) <= cores for wave in waves)
+
+
+@pytest.mark.parametrize(
+    ("waiting", "most", "count"), [(64, 100, 64), (64, 40, 32), (640, 40, 40), (81, 40, 27), (3, 2, 3)]
+)
+def test_waves_are_even_and_leave_no_job_alone(waiting, most, count):
+    assert even_share(waiting, most) == count

@@ -3,14 +3,17 @@
 Activations are (job, feature, row), so that a softmax over a few classes still fills the CPU's vectors.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lrexp.training.stacked.products import Product, by_numpy, by_torch, numpy_is_quicker
 from lrexp.training.stacked.weights import Weights
-from lrexp.training.trainee import Trainee
+from lrexp.training.trainee import Recipe, Trainee
 
 aten = torch.ops.aten
 
@@ -32,7 +35,7 @@ ACTIVATIONS: dict[type, Activation] = {
 }
 
 
-def is_linear_classifier(trainee: Trainee, weights: Weights) -> bool:
+def is_linear_classifier(trainee: Trainee, trained: Collection[str]) -> bool:
     """A `Sequential` in which linear layers and activations take turns, under the plain cross-entropy."""
     task, data = trainee.subject.task, trainee.subject.train.resident
     if type(task.model) is not nn.Sequential or data is None or not _is_cross_entropy(task.loss):
@@ -42,7 +45,7 @@ def is_linear_classifier(trainee: Trainee, weights: Weights) -> bool:
         all(type(layer) is nn.Linear and layer.bias is not None for layer in layers[::2])
         and all(type(layer) in ACTIVATIONS for layer in layers[1::2])
         and len(layers) % 2 == 1
-        and len(weights.trained) == len(layers) + 1
+        and len(trained) == len(layers) + 1
         and not any(each._forward_hooks or each._forward_pre_hooks for each in task.model.modules())
         and (inputs.ndim, targets.ndim, targets.dtype) == (2, 1, torch.int64)
         and bool(targets.min() >= 0)
@@ -60,46 +63,63 @@ def _is_cross_entropy(loss: object) -> bool:
 
 
 class _Layer:
-    def __init__(self, name: str, activation: Activation | None, weights: Weights, rows: int) -> None:
-        self.names = f"{name}.weight", f"{name}.bias"
-        self.weight, self.bias = weights.trained[self.names[0]], weights.trained[self.names[1]].unsqueeze(2)
+    def __init__(
+        self, name: str, activation: Activation | None, weights: Weights, into: dict[str, Tensor], rows: int
+    ) -> None:
+        self.weight, self.bias = weights.trained[f"{name}.weight"], weights.trained[f"{name}.bias"][..., None]
+        self.weight_gradient, self.bias_gradient = into[f"{name}.weight"], into[f"{name}.bias"]
         self.activation = activation
         # Kept between updates, because memory of this size comes fresh from the system each time
         self.output = self.weight.new_empty(*self.weight.shape[:2], rows)
         self.error = torch.empty_like(self.output)
-        self.gradients = (
-            self.weight.new_empty(self.weight.shape),
-            self.weight.new_empty(self.weight.shape[:2]),
-        )
+
+    def connect(self, inputs: Tensor, product: Callable[..., Product]) -> None:
+        self.find_output = product(self.weight, inputs, self.output)
+        self.find_gradient = product(self.error, inputs.mT, self.weight_gradient)
 
 
 class LinearPass:
-    def __init__(self, model: nn.Module, weights: Weights, rows: int) -> None:
+    def __init__(self, model: nn.Module, weights: Weights, recipe: Recipe) -> None:
+        rows, largest = recipe.batch_size, max(weights.trained.values(), key=Tensor.numel)
+        self.product = by_numpy if numpy_is_quicker(largest.device, largest[0].numel() * rows) else by_torch
+        self.gradients = (
+            weights.gradients
+            if self.product is by_numpy and recipe.accumulate == 1
+            else {name: each.new_empty(each.shape) for name, each in weights.trained.items()}
+        )
         modules = list(model._modules.items())
         activations = [*(ACTIVATIONS[type(module)] for _, module in modules[1::2]), None]
         named = zip(modules[::2], activations, strict=True)
-        self.layers = [_Layer(name, activation, weights, rows) for (name, _), activation in named]
-        self.minus_one = self.layers[-1].output.new_full((len(self.layers[-1].output), 1, rows), -1)
+        self.layers = [_Layer(name, after, weights, self.gradients, rows) for (name, _), after in named]
+        self.find_errors: dict[_Layer, Product] = {}
+        for below, layer in pairwise(self.layers):
+            layer.connect(below.output, self.product)
+            self.find_errors[below] = self.product(layer.weight.mT, layer.error, below.error)
+        self.minus_one = largest.new_full((len(largest), 1, rows), -1)
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        layers, flowing = self.layers, [inputs.mT]
-        for layer in layers:
-            flowing.append(torch.bmm(layer.weight, flowing[-1], out=layer.output).add_(layer.bias))
+        self.layers[0].connect(inputs.mT, self.product)
+        # numpy would warn of a job that diverges.
+        with np.errstate(all="ignore"):
+            losses = self._forward(targets.unsqueeze(1))
+            self._backward()
+        return losses, self.gradients
+
+    def _forward(self, targets: Tensor) -> Tensor:
+        """Returns the losses, and sets the last layer's error."""
+        for layer in self.layers:
+            layer.find_output()
+            layer.output.add_(layer.bias)
             if layer.activation is not None:
                 layer.activation.forward(layer.output)
-        log_odds, targets = flowing.pop().log_softmax(dim=1), targets.unsqueeze(1)
-        losses = log_odds.gather(1, targets).mean(dim=(1, 2)).neg_()
-        torch.exp(log_odds, out=layers[-1].error).scatter_add_(1, targets, self.minus_one).div_(
-            targets.shape[2]
-        )
+        log_odds = layer.output.log_softmax(dim=1)
+        torch.exp(log_odds, out=layer.error).scatter_add_(1, targets, self.minus_one).div_(targets.shape[2])
+        return log_odds.gather(1, targets).mean(dim=(1, 2)).neg_()
 
-        gradients: dict[str, Tensor] = {}
-        for layer, below in zip(layers[::-1], [*layers[-2::-1], None], strict=True):
-            torch.bmm(layer.error, flowing.pop().mT, out=layer.gradients[0])
-            torch.sum(layer.error, dim=2, out=layer.gradients[1])
-            gradients.update(zip(layer.names, layer.gradients, strict=True))
-            if below is not None and below.activation is not None:
-                below.activation.backward(
-                    torch.bmm(layer.weight.mT, layer.error, out=below.error), below.output
-                )
-        return losses, gradients
+    def _backward(self) -> None:
+        for layer in reversed(self.layers):
+            if layer.activation is not None:
+                self.find_errors[layer]()
+                layer.activation.backward(layer.error, layer.output)
+            layer.find_gradient()
+            torch.sum(layer.error, dim=2, out=layer.bias_gradient)

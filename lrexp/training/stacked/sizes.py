@@ -1,25 +1,38 @@
 """How many jobs train at once, and in which stacks."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import TypeVar
 
 from lrexp.training.devices import free_memory
-from lrexp.training.trainee import Subject
+from lrexp.training.stacked.linear import is_linear_classifier
+from lrexp.training.stacked.survey import survey
+from lrexp.training.trainee import Trainee
 
 T = TypeVar("T")
 
 # A core gains nothing from a stack that has outgrown its caches, and a GPU nothing from one this tall.
 CPU_BYTES = 24 * 2**20
 TALLEST = 1024
+# The tuned path has less overhead to spread, so it can keep to a share of a cache that others use too.
+TUNED_CPU_BYTES = 8 * 2**20
 # A core gets this many jobs however large they are, to spread the cost of vmap.
 LEAST_ON_CPU = 4
 
 
-def jobs_at_once(bytes_per_job: int, subject: Subject, cores: int) -> int:
-    fit = min(free_memory(subject.device) // 2 // bytes_per_job, TALLEST)
-    cached = max(CPU_BYTES // bytes_per_job, LEAST_ON_CPU)
-    return min(fit, cached * cores) if subject.device.type == "cpu" else fit
+def jobs_at_once(trainee: Trainee, cores: int) -> int:
+    surveyed, device = survey(trainee), trainee.subject.device
+    fit = min(free_memory(device) // 2 // surveyed.bytes_per_job, TALLEST)
+    cache = TUNED_CPU_BYTES if is_linear_classifier(trainee, surveyed.gradients) else CPU_BYTES
+    cached = max(cache // surveyed.bytes_per_job, LEAST_ON_CPU)
+    return min(fit, cached * cores) if device.type == "cpu" else fit
+
+
+def even_share(waiting: int, most: int) -> int:
+    """How many to take next, for stacks of even height and no job left over."""
+    count = math.ceil(waiting / math.ceil(waiting / most))
+    return count + (waiting - count == 1)
 
 
 def in_waves(groups: Sequence[list[T]], cores: int, tiny: bool) -> list[list[list[T]]]:

@@ -48,9 +48,9 @@ class Stack:
         self.feeds = Feeds(trainees)
         self.jobs = torch.tensor(self.feeds.source_of_job, device=self.device)
         task = self.template.subject.task
-        self.tuned = all(is_linear_classifier(source, self.weights) for source in self.feeds.sources)
+        self.tuned = all(is_linear_classifier(source, self.weights.trained) for source in self.feeds.sources)
         self.one_pass: Callable[[Any, Any], tuple[Tensor, dict[str, Tensor]]] = (
-            LinearPass(task.model, self.weights, self.recipe.batch_size)
+            LinearPass(task.model, self.weights, self.recipe)
             if self.tuned
             else FunctionalPass(task, self.weights)
         )
@@ -148,19 +148,17 @@ class Stack:
         return self._update(self.feeds.gather(rows, self.jobs), factors)
 
     def _update(self, batches: Iterator[Batch], factors: Tensor) -> Tensor:
-        groups, accumulate = self.weights.groups, self.recipe.accumulate
+        accumulate = self.recipe.accumulate
         losses, gradients = self.one_pass(*next(batches))
-        for group in groups:
-            group.collect(gradients)
+        self.weights.collect(gradients)
         for batch in batches:
             more, gradients = self.one_pass(*batch)
             losses = losses + more
-            for group in groups:
-                for name, view in group.views(group.gradients).items():
-                    view.add_(gradients[name])
+            for name, view in self.weights.gradients.items():
+                view.add_(gradients[name])
         if accumulate > 1:
             losses = losses / accumulate
-            for group in groups:
+            for group in self.weights.groups:
                 group.gradients.div_(accumulate)
         if self.recipe.clip_norm is not None:
             self.weights.clip(self.recipe.clip_norm)

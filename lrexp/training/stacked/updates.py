@@ -65,14 +65,14 @@ class AdamWUpdate(Update):
         self.count = torch.tensor(float(self.step), device=group.weights.device if self.fused else "cpu")
         self.beta1 = 0.9
         # The rows with a beta1 of their own. A CUDA graph needs the same ones at every update.
-        self.blended = slice(None)
+        self.blended: slice | None = slice(None)
 
     def factors(self, rate: Floats, momentum: Floats, decay: Floats) -> list[Floats]:
         count = self.step + 1 + np.arange(len(rate))[:, None]
         self.step += len(rate)
         if self.direction.is_cpu:
             rows = np.flatnonzero((momentum != self.beta1).any(axis=0))
-            self.blended = slice(rows[0], rows[-1] + 1) if len(rows) else slice(0)
+            self.blended = slice(rows[0], rows[-1] + 1) if len(rows) else None
         stride = rate * (1 - self.beta1**count) / (1 - momentum**count)
         return [1 - momentum / self.beta1, 1 - rate * decay, stride]
 
@@ -82,7 +82,8 @@ class AdamWUpdate(Update):
         if self.settings["maximize"]:
             gradients.neg_()
         # After this and the kernel's own blend, the average has moved by the job's beta1.
-        state["exp_avg"][self.blended].lerp_(gradients[self.blended], blend[self.blended])
+        if self.blended is not None:
+            state["exp_avg"][self.blended].lerp_(gradients[self.blended], blend[self.blended])
         # With a rate and a decay of 1, the kernel overwrites its "weights" with the direction.
         adamw(
             [self.direction], [gradients], [state["exp_avg"]], [state["exp_avg_sq"]],

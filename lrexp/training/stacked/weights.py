@@ -44,6 +44,7 @@ class Weights:
             if shapes:
                 self.groups.append(FlatGroup(index, shapes, jobs, device))
         self.trained = {name: view for g in self.groups for name, view in g.views(g.weights).items()}
+        self.gradients = {name: view for g in self.groups for name, view in g.views(g.gradients).items()}
         # Buffers, and weights that no update changes
         self.others = {
             name: tensor.new_zeros(jobs, *tensor.shape)
@@ -61,6 +62,11 @@ class Weights:
     def give(self, row: int, trainee: Trainee) -> None:
         for name, tensor in model_tensors(trainee).items():
             tensor.copy_(self._all[name][row])
+
+    def collect(self, gradients: dict[str, Tensor]) -> None:
+        if gradients is not self.gradients:
+            for group in self.groups:
+                group.collect(gradients)
 
     def clip(self, limit: float) -> None:
         """Each job by its own norm, as `clip_grad_norm_` does."""
