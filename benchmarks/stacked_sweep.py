@@ -168,9 +168,10 @@ def time_commands(parts: Collection[str], device: str, threads: int, scratch: Pa
         print(f"and {many.megabytes / ours.megabytes:.2f} times their {ours.megabytes:.0f} MB (at most 2).")
     if "text" in parts:
         text = (*peaks, "task=text", "steps=200", "seed=range(4)")
-        together = commands.lrexp(next(folders), *text)
-        alone = commands.lrexp(next(folders), *text, "hydra/launcher=basic")
-        show("16 text jobs of 200 steps, against one by one", together.seconds, alone.seconds, 1)
+        before, alone, after = (
+            commands.lrexp(next(folders), *text, *more).seconds for more in ([], ["hydra/launcher=basic"], [])
+        )
+        show("16 text jobs of 200 steps, against one by one", (before + after) / 2, alone, 1)
 
 
 def main() -> None:

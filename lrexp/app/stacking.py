@@ -22,7 +22,7 @@ from lrexp.training.loop import is_tiny
 from lrexp.training.stacked.cores import usable_cores
 from lrexp.training.stacked.forks import Ended, side_by_side
 from lrexp.training.stacked.sizes import even_share, in_waves, jobs_at_once
-from lrexp.training.stacked.survey import signature
+from lrexp.training.stacked.survey import SHARED_KEYS, signature
 
 Pair = tuple[Job, Execution]
 # Stacks that run side by side
@@ -33,7 +33,11 @@ NO_PARTNER = "no job beside it has the same task, optimizer settings and steps d
 
 def run_stacked(jobs: Sequence[Job]) -> list[tuple[Job, str]]:
     """Returns the jobs that have to run alone, each with the reason."""
-    return _Group(list(jobs)).run()
+    # Like jobs go next to each other, or a long sweep would be cut between them.
+    alike: dict[str, list[Job]] = defaultdict(list)
+    for job in jobs:
+        alike[repr([job.origin.value(f"optimizer.{key}") for key in (*SHARED_KEYS, "betas.1")])].append(job)
+    return _Group([job for kin in alike.values() for job in kin]).run()
 
 
 @dataclass

@@ -14,6 +14,18 @@ NATIVE = "schedule=constant,cosine,linear,wsd,onecycle,rangetest"
 CYCLIC = "{_target_:torch.optim.lr_scheduler.CyclicLR,base_lr:0,max_lr:0.1,step_size_up:5}"
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
+FLOAT32_TASK = """
+import torch
+from torch import nn
+import lrexp
+
+def build():
+    torch.set_default_dtype(torch.float64)
+    model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2)).float()
+    data = torch.utils.data.TensorDataset(torch.arange(192.0).sin().view(48, 4).float(), torch.arange(48) % 2)
+    return lrexp.Task(model, data, data, nn.CrossEntropyLoss())
+"""
+
 
 def files(job):
     return sorted(str(path.relative_to(job.path)) for path in job.path.rglob("*"))
@@ -116,7 +128,8 @@ def test_a_users_task_agrees(task, words, device, both, mine):
         (True, None, "optimizer=sgd", True),
         (True, {"layer": "sigmoid"}, "accumulate=2", True),
         (True, {"groups": "whole"}, "schedule=onecycle", True),
-        (True, {}, "batch_size=1", True),
+        (True, {}, "batch_size=1", False),
+        (True, {"width": 1}, "", False),
         (True, None, "batch_size=64", True),
         (True, None, "batch_size=65", False),
         (False, None, "batch_size=64", False),
@@ -124,7 +137,7 @@ def test_a_users_task_agrees(task, words, device, both, mine):
 )
 def test_either_library_may_multiply(amd, task, words, by_numpy, both, mine, cores, monkeypatch):
     cores(1)
-    monkeypatch.setattr("lrexp.training.stacked.products.mkl_on_amd", lambda: amd)
+    monkeypatch.setattr("lrexp.training.stacked.products.numpy_suits_processor", lambda: amd)
     matmul, heights = np.matmul, set()
     monkeypatch.setattr(np, "matmul", lambda left, *rest: (heights.add(len(left)), matmul(left, *rest))[1])
     chosen = ["baselines=[]"] if task is None else mine(**task)
@@ -178,6 +191,27 @@ def test_only_like_jobs_share_a_stack(run, mine):
     assert [line.split(",")[0] for line in notes.splitlines()] == [
         f"Stacked: jobs {n}-{n + 1}" for n in (0, 2, 4, 6)
     ]
+
+
+@pytest.mark.parametrize("words", ["optimizer.eps=1e-8,1e-6", "optimizer.betas=[0.9,0.9],[0.9,0.99]"])
+def test_a_long_sweep_is_not_cut_between_like_jobs(words, run, mine, monkeypatch):
+    monkeypatch.setattr("lrexp.training.stacked.sizes.TALLEST", 2)
+    notes = run("-m", *mine(), "steps=6", "lr=0.01,0.02", words).err
+    assert [line.split(", on")[0] for line in notes.splitlines()] == [
+        "Stacked: jobs 0, 2",
+        "Stacked: jobs 1, 3",
+    ]
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_float32_model_stays_so_under_another_default(optimizer, both, own, cores, request):
+    cores(1)
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    flag = own(FLOAT32_TASK, task_mine="_target_: mine.build")
+    words = ("task=mine", "batch_size=8", "baselines=[]", "lr=0.02,1e30", "steps=20", "device=cpu")
+    stacked = both(flag, *words, f"optimizer={optimizer}")
+    assert [row["status"] for row in stacked.rows("summary.csv")] == ["done", "diverged"]
+    assert "Not stacked" not in stacked.err
 
 
 def test_the_record_of_the_config_is_that_of_the_basic_launcher(run):

@@ -3,7 +3,7 @@
 Activations are (job, feature, row), so that a softmax over a few classes still fills the CPU's vectors.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -35,7 +35,7 @@ ACTIVATIONS: dict[type, Activation] = {
 }
 
 
-def is_linear_classifier(trainee: Trainee, trained: Collection[str]) -> bool:
+def is_linear_classifier(trainee: Trainee, weights: Weights) -> bool:
     """A `Sequential` in which linear layers and activations take turns, under the plain cross-entropy."""
     task, data = trainee.subject.task, trainee.subject.train.resident
     if type(task.model) is not nn.Sequential or data is None or not _is_cross_entropy(task.loss):
@@ -45,7 +45,7 @@ def is_linear_classifier(trainee: Trainee, trained: Collection[str]) -> bool:
         all(type(layer) is nn.Linear and layer.bias is not None for layer in layers[::2])
         and all(type(layer) in ACTIVATIONS for layer in layers[1::2])
         and len(layers) % 2 == 1
-        and len(trained) == len(layers) + 1
+        and len(weights.trained) == len(layers) + 1
         and not any(each._forward_hooks or each._forward_pre_hooks for each in task.model.modules())
         and (inputs.ndim, targets.ndim, targets.dtype) == (2, 1, torch.int64)
         and bool(targets.min() >= 0)
@@ -80,8 +80,9 @@ class _Layer:
 
 class LinearPass:
     def __init__(self, model: nn.Module, weights: Weights, recipe: Recipe) -> None:
-        rows, largest = recipe.batch_size, max(weights.trained.values(), key=Tensor.numel)
-        self.product = by_numpy if numpy_is_quicker(largest.device, largest[0].numel() * rows) else by_torch
+        rows, matrices = recipe.batch_size, [each for each in weights.trained.values() if each.ndim == 3]
+        shapes = [(*each.shape[1:], rows) for each in matrices]
+        self.product = by_numpy if numpy_is_quicker(matrices[0].device, shapes) else by_torch
         self.gradients = (
             weights.gradients
             if self.product is by_numpy and recipe.accumulate == 1
@@ -95,7 +96,7 @@ class LinearPass:
         for below, layer in pairwise(self.layers):
             layer.connect(below.output, self.product)
             self.find_errors[below] = self.product(layer.weight.mT, layer.error, below.error)
-        self.minus_one = largest.new_full((len(largest), 1, rows), -1)
+        self.minus_one = matrices[0].new_full((len(matrices[0]), 1, rows), -1)
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         self.layers[0].connect(inputs.mT, self.product)

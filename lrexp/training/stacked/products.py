@@ -1,6 +1,7 @@
 """Batched matrix products between fixed tensors, by the quicker of torch and numpy."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -16,17 +17,20 @@ ONE_THREAD = 2**18
 
 
 @cache
-def mkl_on_amd() -> bool:
-    """There torch's products leave AVX-512 unused, and numpy's OpenBLAS does not."""
-    with suppress(OSError), Path("/proc/cpuinfo").open("rb") as cores:
-        return bool(torch.backends.mkl.is_available()) and b"AuthenticAMD" in cores.read(1000)
+def numpy_suits_processor() -> bool:
+    """On AMD's, torch's MKL leaves AVX-512 unused, and numpy's OpenBLAS does not."""
+    with suppress(OSError, KeyError), Path("/proc/cpuinfo").open("rb") as cores:
+        openblas = "openblas" in np.show_config(mode="dicts")["Build Dependencies"]["blas"]["name"]
+        return openblas and bool(torch.backends.mkl.is_available()) and b"AuthenticAMD" in cores.read(1000)
     return False
 
 
-def numpy_is_quicker(device: torch.device, multiplications: int) -> bool:
+def numpy_is_quicker(device: torch.device, shapes: Sequence[tuple[int, ...]]) -> bool:
     """A rule and not a race between the two, so that a sweep rounds the same way each time."""
     alone = device.type == "cpu" and torch.get_num_threads() == 1
-    return alone and multiplications <= ONE_THREAD and mkl_on_amd()
+    # Where a matrix is one row or column, numpy takes a slower way.
+    small_matrices = all(min(shape) > 1 and math.prod(shape) <= ONE_THREAD for shape in shapes)
+    return alone and small_matrices and numpy_suits_processor()
 
 
 def by_torch(left: Tensor, right: Tensor, out: Tensor) -> Product:

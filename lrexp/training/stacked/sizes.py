@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import TypeVar
 
 from lrexp.training.devices import free_memory
-from lrexp.training.stacked.linear import is_linear_classifier
 from lrexp.training.stacked.survey import survey
 from lrexp.training.trainee import Trainee
 
@@ -15,17 +14,14 @@ T = TypeVar("T")
 # A core gains nothing from a stack that has outgrown its caches, and a GPU nothing from one this tall.
 CPU_BYTES = 24 * 2**20
 TALLEST = 1024
-# The tuned path has less overhead to spread, so it can keep to a share of a cache that others use too.
-TUNED_CPU_BYTES = 8 * 2**20
 # A core gets this many jobs however large they are, to spread the cost of vmap.
 LEAST_ON_CPU = 4
 
 
 def jobs_at_once(trainee: Trainee, cores: int) -> int:
-    surveyed, device = survey(trainee), trainee.subject.device
-    fit = min(free_memory(device) // 2 // surveyed.bytes_per_job, TALLEST)
-    cache = TUNED_CPU_BYTES if is_linear_classifier(trainee, surveyed.gradients) else CPU_BYTES
-    cached = max(cache // surveyed.bytes_per_job, LEAST_ON_CPU)
+    bytes_per_job, device = survey(trainee).bytes_per_job, trainee.subject.device
+    fit = min(free_memory(device) // 2 // bytes_per_job, TALLEST)
+    cached = max(CPU_BYTES // bytes_per_job, LEAST_ON_CPU)
     return min(fit, cached * cores) if device.type == "cpu" else fit
 
 

@@ -48,7 +48,7 @@ class Stack:
         self.feeds = Feeds(trainees)
         self.jobs = torch.tensor(self.feeds.source_of_job, device=self.device)
         task = self.template.subject.task
-        self.tuned = all(is_linear_classifier(source, self.weights.trained) for source in self.feeds.sources)
+        self.tuned = all(is_linear_classifier(source, self.weights) for source in self.feeds.sources)
         self.one_pass: Callable[[Any, Any], tuple[Tensor, dict[str, Tensor]]] = (
             LinearPass(task.model, self.weights, self.recipe)
             if self.tuned

@@ -62,7 +62,7 @@ class AdamWUpdate(Update):
         self.state = {key: torch.zeros_like(group.weights) for key in keys}
         self.direction = torch.zeros_like(group.weights)
         self.fused = can_fuse(group.weights.device)
-        self.count = torch.tensor(float(self.step), device=group.weights.device if self.fused else "cpu")
+        self.count = group.weights.new_tensor(self.step, device=None if self.fused else "cpu")
         self.beta1 = 0.9
         # The rows with a beta1 of their own. A CUDA graph needs the same ones at every update.
         self.blended: slice | None = slice(None)
@@ -97,7 +97,7 @@ class AdamWUpdate(Update):
     def give(self, row: int, trainee: Trainee) -> None:
         super().give(row, trainee)
         for state in trainee.optimizer.state.values():
-            state["step"] = torch.tensor(float(trainee.step))
+            state["step"] = torch.tensor(trainee.step, dtype=torch.float32)
 
 
 class SGDUpdate(Update):

@@ -20,7 +20,8 @@ class FlatGroup:
         # Its place among the optimizer's groups
         self.index = index
         self.shapes = shapes
-        self.weights = torch.zeros(jobs, sum(shape.numel() for shape in shapes.values()), device=device)
+        length = sum(shape.numel() for shape in shapes.values())
+        self.weights = torch.zeros(jobs, length, dtype=torch.float32, device=device)
         self.gradients = torch.zeros_like(self.weights)
 
     def views(self, flat: Tensor) -> dict[str, Tensor]:
