@@ -26,6 +26,8 @@ from lrexp.training.stacked.stack import LONGEST_STRETCH, Stack
 from lrexp.training.stacked.survey import survey
 from lrexp.training.trainee import READ_EVERY, Recipe, Subject, Trainee
 
+Words = tuple[str, ...]
+
 STEPS = 2000
 TURNS = 4
 SCHEDULES = {"cosine": lrexp.Cosine, "linear": lrexp.Linear, "wsd": lrexp.WSD, "onecycle": lrexp.OneCycle}
@@ -143,19 +145,19 @@ def time_commands(parts: Collection[str], device: str, threads: int, scratch: Pa
     folders = (scratch / str(number) for number in itertools.count())
     peaks = ("-m", f"lr={','.join(map(str, PEAKS))}", f"device={device}")
     grid = (*peaks, f"schedule={','.join(SCHEDULES)}", f"steps={STEPS}")
-    costs: list[commands.Cost] = []
+    sweep = (*grid, "seed=range(4)")
+    latest: dict[Words, commands.Cost] = {}
 
-    def around(other: Callable[[], commands.Cost]) -> tuple[commands.Cost, commands.Cost]:
-        """The mean cost of our 64 jobs just before and just after another command, and the cost of that."""
-        if not costs:
-            costs.append(commands.lrexp(next(folders), *grid, "seed=range(4)"))
+    def around(words: Words, other: Callable[[], commands.Cost]) -> tuple[commands.Cost, commands.Cost]:
+        """The mean cost of our sweep just before and just after another command, and the cost of that."""
+        before = latest.get(words) or commands.lrexp(next(folders), *words)
         theirs = other()
-        costs.append(commands.lrexp(next(folders), *grid, "seed=range(4)"))
-        return commands.Cost(*map(fmean, zip(*map(astuple, costs[-2:]), strict=True))), theirs
+        latest[words] = after = commands.lrexp(next(folders), *words)
+        return commands.Cost(*map(fmean, zip(astuple(before), astuple(after), strict=True))), theirs
 
     def against_app(what: str, word: str, wanted: float) -> None:
-        words = (plain_loop.__file__, *grid, "seed=range(4)", word, f"hydra.sweep.dir={next(folders)}")
-        ours, theirs = around(lambda: commands.python(*words))
+        words = (plain_loop.__file__, *sweep, word, f"hydra.sweep.dir={next(folders)}")
+        ours, theirs = around(sweep, lambda: commands.python(*words))
         show(f"the whole command, against {what}", ours.seconds, theirs.seconds, wanted)
 
     if "command" in parts:
@@ -163,15 +165,13 @@ def time_commands(parts: Collection[str], device: str, threads: int, scratch: Pa
     if "joblib" in parts:
         against_app("joblib", "hydra/launcher=joblib", 2.5)
     if "scale" in parts:
-        ours, many = around(lambda: commands.lrexp(next(folders), *grid, "seed=range(40)"))
+        ours, many = around(sweep, lambda: commands.lrexp(next(folders), *grid, "seed=range(40)"))
         print(f"640 jobs take {many.seconds / ours.seconds:.1f} times as long as 64 (wanted: at most 10),")
         print(f"and {many.megabytes / ours.megabytes:.2f} times their {ours.megabytes:.0f} MB (at most 2).")
     if "text" in parts:
         text = (*peaks, "task=text", "steps=200", "seed=range(4)")
-        before, alone, after = (
-            commands.lrexp(next(folders), *text, *more).seconds for more in ([], ["hydra/launcher=basic"], [])
-        )
-        show("16 text jobs of 200 steps, against one by one", (before + after) / 2, alone, 1)
+        ours, alone = around(text, lambda: commands.lrexp(next(folders), *text, "hydra/launcher=basic"))
+        show("16 text jobs of 200 steps, against one by one", ours.seconds, alone.seconds, 1)
 
 
 def main() -> None:

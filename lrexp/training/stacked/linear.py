@@ -63,6 +63,9 @@ def _is_cross_entropy(loss: object) -> bool:
 
 
 class _Layer:
+    # Set for all but the last layer, whose error comes from the loss
+    find_error: Product
+
     def __init__(
         self, name: str, activation: Activation | None, weights: Weights, into: dict[str, Tensor], rows: int
     ) -> None:
@@ -83,6 +86,7 @@ class LinearPass:
         rows, matrices = recipe.batch_size, [each for each in weights.trained.values() if each.ndim == 3]
         shapes = [(*each.shape[1:], rows) for each in matrices]
         self.product = by_numpy if numpy_is_quicker(matrices[0].device, shapes) else by_torch
+        # Straight into the flat buffer, unless torch would be slow there or a later pass would overwrite it
         self.gradients = (
             weights.gradients
             if self.product is by_numpy and recipe.accumulate == 1
@@ -92,10 +96,9 @@ class LinearPass:
         activations = [*(ACTIVATIONS[type(module)] for _, module in modules[1::2]), None]
         named = zip(modules[::2], activations, strict=True)
         self.layers = [_Layer(name, after, weights, self.gradients, rows) for (name, _), after in named]
-        self.find_errors: dict[_Layer, Product] = {}
         for below, layer in pairwise(self.layers):
             layer.connect(below.output, self.product)
-            self.find_errors[below] = self.product(layer.weight.mT, layer.error, below.error)
+            below.find_error = self.product(layer.weight.mT, layer.error, below.error)
         self.minus_one = matrices[0].new_full((len(matrices[0]), 1, rows), -1)
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -113,14 +116,15 @@ class LinearPass:
             layer.output.add_(layer.bias)
             if layer.activation is not None:
                 layer.activation.forward(layer.output)
-        log_odds = layer.output.log_softmax(dim=1)
-        torch.exp(log_odds, out=layer.error).scatter_add_(1, targets, self.minus_one).div_(targets.shape[2])
+        last = self.layers[-1]
+        log_odds = last.output.log_softmax(dim=1)
+        torch.exp(log_odds, out=last.error).scatter_add_(1, targets, self.minus_one).div_(targets.shape[2])
         return log_odds.gather(1, targets).mean(dim=(1, 2)).neg_()
 
     def _backward(self) -> None:
         for layer in reversed(self.layers):
             if layer.activation is not None:
-                self.find_errors[layer]()
+                layer.find_error()
                 layer.activation.backward(layer.error, layer.output)
             layer.find_gradient()
             torch.sum(layer.error, dim=2, out=layer.bias_gradient)
