@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from lrexp.app.hydra_errors import explain
 from lrexp.app.parts import LENGTH_KEYS, build_scheduler, schedule_warnings
 from lrexp.app.schemas import options_of, schedule_option, schedule_schemas
+from lrexp.app.search_path import is_users_option
 from lrexp.app.settings import group_node
 from lrexp.app.targets import Node, own_keys
 from lrexp.curves.durations import Clock
@@ -64,7 +65,7 @@ def _read(name: str, options: Sequence[str], request: Request) -> Baseline:
 
 def _option_node(name: str) -> object:
     """Ours are their schemas, which saves Hydra a tenth of a second on each."""
-    schema = schedule_schemas().get(name)
+    schema = None if is_users_option("schedule", name) else schedule_schemas().get(name)
     return OmegaConf.to_container(
         OmegaConf.structured(schema) if schema else hydra.compose(f"schedule/{name}").schedule
     )

@@ -4,7 +4,6 @@ import signal
 import sys
 import textwrap
 from collections.abc import Callable
-from pathlib import Path
 
 import hydra
 from omegaconf import OmegaConf
@@ -12,16 +11,12 @@ from omegaconf import OmegaConf
 from lrexp.app import terminal
 from lrexp.app.command import read_command
 from lrexp.app.job import Runner
+from lrexp.app.pipes import ignoring_broken_pipes
 from lrexp.app.schemas import options_of, store_schemas
+from lrexp.app.search_path import config_folder, options_first
 from lrexp.app.start import Start
 from lrexp.sweeps.sweep import read_sweeps
 from lrexp.training.interrupts import Terminated, terminate
-
-
-def config_folder() -> Path:
-    """Inside the package once it is installed, and beside it in a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
 
 
 def _list_options(*groups: str) -> str:
@@ -39,8 +34,8 @@ def main() -> int:
     Start.sweep = None
     before = signal.signal(signal.SIGTERM, terminate)
     try:
-        status = _status_of(_run_hydra)
-        return status if Start.sweep is None else max(status, _status_of(_close_sweep))
+        with ignoring_broken_pipes():
+            return _status_of(_run_command)
     finally:
         signal.signal(signal.SIGTERM, before)
 
@@ -54,12 +49,19 @@ def _status_of(action: Callable[[], int | None]) -> int:
         return terminal.show_error(error, in_job=False)[0]
 
 
+def _run_command() -> int:
+    with Start.claim:
+        status = _status_of(_run_hydra)
+        return status if Start.sweep is None else max(status, _status_of(_close_sweep))
+
+
 def _run_hydra() -> None:
     command = read_command(sys.argv[1:])
     Start.command = command
     sys.argv[1:] = command.arguments
     runner = Runner(command.launch, command.predecessors)
-    hydra.main(version_base="1.3", config_path=str(config_folder()), config_name="config")(runner)()
+    with options_first(command.config_dir):
+        hydra.main(version_base="1.3", config_path=str(config_folder()), config_name="config")(runner)()
 
 
 def _close_sweep() -> int:

@@ -8,13 +8,14 @@ from pathlib import Path
 from hydra._internal.utils import get_args_parser
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
+from omegaconf import OmegaConf
 
 from lrexp.app.inheriting import Predecessors, inherit, resume_path
+from lrexp.app.search_path import GROUPS
 from lrexp.errors import InputError, SettingError
-from lrexp.runs.commands import key_of
+from lrexp.runs.commands import key_of, resume_override
 from lrexp.sweeps.sweep import Launch, is_sweep
 
-GROUPS = ("schedule", "task", "optimizer", "experiment")
 NEW_FOLDER = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}"
 
 
@@ -24,7 +25,9 @@ class Command:
     predecessors: Predecessors
     # For Hydra
     arguments: list[str]
-    resumed_folder: Path | None
+    config_dir: str | None
+    # The folders that it resumes from
+    resumed: list[Path]
 
 
 def _parse(overrides: Iterable[str]) -> list[Override]:
@@ -42,7 +45,20 @@ def _typed(key: str, overrides: Sequence[str]) -> str | None:
     found = _parse(override for override in overrides if key_of(override) == key and "=" in override)
     if found and found[-1].is_sweep_override():
         raise InputError(f"{key} cannot be swept. To resume several runs, give the folder of their sweep.")
-    return None if not found or found[-1].value() is None else str(found[-1].value())
+    if not found or found[-1].value() is None:
+        return None
+    # Through OmegaConf, which resolves references and escapes as it will in the job
+    return str(OmegaConf.create({key: found[-1].value()})[key])
+
+
+def _with_folder_as_text(override: str) -> str:
+    """Hydra would read `resume=3e-4` as the number 0.0003."""
+    key, _, text = override.partition("=")
+    if key != "resume" or not text:
+        return override
+    (parsed,) = _parse([override])
+    is_number = not parsed.is_sweep_override() and isinstance(parsed.value(), int | float)
+    return resume_override(Path(text.strip())) if is_number else override
 
 
 def read_command(words: Sequence[str]) -> Command:
@@ -52,12 +68,13 @@ def read_command(words: Sequence[str]) -> Command:
     folders = {"--config-dir": given.config_dir, "--config-path": given.config_path}
     flags = {flag: str(Path(path).absolute()) for flag, path in folders.items() if path}
     flags |= {"--config-name": given.config_name} if given.config_name else {}
-    predecessors, earlier, resumed_folder = Predecessors(), None, None
+    predecessors, earlier, resumed = Predecessors(), None, []
     new_folders = []
+    overrides = list(map(_with_folder_as_text, overrides))
     resume = _typed("resume", overrides)
     if resume is not None:
         path = resume_path(resume)
-        resumed_folder = (path if path.is_dir() else path.parent).resolve()
+        resumed = [path if path.is_dir() else path.parent]
         # A folder that a config file names would be the old run's again.
         typed_keys = set(map(key_of, overrides))
         new_folders = [
@@ -68,7 +85,8 @@ def read_command(words: Sequence[str]) -> Command:
             predecessors, earlier = Predecessors.read(path), str(path)
             # Each job finds its own predecessor. The old sweep may itself have branched from a checkpoint.
             typed = [override for override in overrides if key_of(override) != "resume"]
-            sample = next((job.origin() for job in predecessors.jobs.values()), None)
+            sample = next(iter(predecessors.origins), None)
+            resumed += [job.path for job in predecessors.jobs.values()]
             old_flags, overrides = old.flags, inherit(old.overrides, typed, sample)
             switches += [] if given.multirun else ["--multirun"]
         else:
@@ -84,7 +102,8 @@ def read_command(words: Sequence[str]) -> Command:
     _check_options(overrides)
     spelt = [word for pair in flags.items() for word in pair]
     launch = Launch(uuid.uuid4().hex, spelt, overrides, [], earlier)
-    return Command(launch, predecessors, [*overrides, *new_folders, *switches, *spelt], resumed_folder)
+    arguments = [*overrides, *new_folders, *switches, *spelt]
+    return Command(launch, predecessors, arguments, flags.get("--config-dir"), [p.resolve() for p in resumed])
 
 
 def _check_options(overrides: Sequence[str]) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from hydra._internal.config_loader_impl import get_overrides_dirname
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.types import HydraContext
@@ -69,7 +70,13 @@ class Template:
         # The folder's name may refer to any of these.
         job = self.config.hydra.job
         job.id, job.num, job.override_dirname = number, number, self._dirname(overrides)
-        folder = os.path.abspath(Path(self.config.hydra.sweep.dir, str(self.config.hydra.sweep.subdir)))  # noqa: PTH100
+        # That is where `${hydra:...}` looks.
+        before, HydraConfig.instance().cfg = HydraConfig.instance().cfg, self.config  # type: ignore[assignment]
+        try:
+            sweep = self.config.hydra.sweep
+            folder = os.path.abspath(Path(sweep.dir, str(sweep.subdir)))  # noqa: PTH100
+        finally:
+            HydraConfig.instance().cfg = before
         return Composed(self, overrides, number, Path(folder), cfg)
 
     def write_record(self, job: Composed) -> None:

@@ -8,6 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from lrexp.app.baselines import compared
+from lrexp.app.claiming import make_way
 from lrexp.app.plan import Plan
 from lrexp.runs.commands import command_line, key_of
 from lrexp.runs.folder import CHECKPOINT, STABLE, RunFolder
@@ -28,6 +29,7 @@ class Execution:
             total_steps=plan.clock.total_steps,
             range_test=plan.trainee.divergence.range_test,
             warnings=plan.warnings,
+            changed_at=plan.changed_at,
         )
         self.started = time.perf_counter()
         self._events: EventFile | None = None
@@ -47,6 +49,7 @@ class Execution:
     def begin(self) -> None:
         earlier, stable = self.plan.earlier, self.plan.pauses.stable
         requeued = earlier is not None and earlier.path.parent == self.folder.path
+        make_way(self.folder, self.origin)
         self.folder.clear(keep=(CHECKPOINT, STABLE) if requeued else ())
         self.folder.write_origin(self.origin)
         if self.plan.settings.dry_run:

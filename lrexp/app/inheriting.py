@@ -2,15 +2,19 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from hydra.utils import to_absolute_path
 
+from lrexp.app.defaults import with_defaults
 from lrexp.app.schemas import SCHEDULES
 from lrexp.errors import InputError
 from lrexp.runs.commands import key_of
-from lrexp.runs.folder import CHECKPOINT, RESULT, RunFolder
+from lrexp.runs.folder import CHECKPOINT, RunFolder
 from lrexp.runs.records import BOOKKEEPING, Origin
 from lrexp.sweeps.sweep import Launch, is_sweep, origins
 
@@ -59,10 +63,14 @@ def _has_key(option: str, name: str) -> bool:
 
 @dataclass(frozen=True)
 class Predecessors:
-    """The jobs of the sweep that is resumed, by the values that tell them apart."""
+    """The jobs of the sweep that is resumed."""
 
+    # The swept keys
     keys: Sequence[str] = ()
+    # Those that have something to go on from, by the values that tell them apart
     jobs: dict[str, RunFolder] = field(default_factory=dict)
+    # Of all its jobs
+    origins: list[Origin] = field(default_factory=list)
 
     @classmethod
     def read(cls, path: Path) -> "Predecessors":
@@ -77,15 +85,39 @@ class Predecessors:
         while is_sweep(path) and path not in seen:
             seen.add(path)
             launch = Launch.read(path)
-            for folder, origin in origins(path, launch):
-                if folder.has(CHECKPOINT) or (folder.has(RESULT) and folder.result().status == "diverged"):
-                    found.jobs.setdefault(found._identity(origin), folder)
+            for folder, origin in origins(path, launch, skip_damaged=True):
+                found.origins.append(origin)
+                if folder.has(CHECKPOINT) or _diverged(folder):
+                    found.jobs.setdefault(repr(found._identity(origin)), folder)
             path = Path(launch.earlier or path)
         return found
 
-    def _identity(self, origin: Origin) -> str:
+    def _identity(self, origin: Origin) -> dict[str, Any]:
+        origin = with_defaults(origin)
         kept = {key: value for key, value in origin.leaves().items() if key not in MAY_CHANGE}
-        return repr([sorted(kept.items()), [origin.value(key) for key in self.keys]])
+        return dict(sorted((kept | {key: origin.value(key) for key in self.keys}).items()))
+
+    @cached_property
+    def _identities(self) -> list[dict[str, Any]]:
+        return list(map(self._identity, self.origins))
 
     def of(self, origin: Origin) -> RunFolder | None:
-        return self.jobs.get(self._identity(origin))
+        return self.jobs.get(repr(self._identity(origin))) if self.jobs else None
+
+    def why_no_checkpoint(self, origin: Origin) -> str:
+        """Names the keys in which a job differs from the resumed job that is most like it."""
+        new = self._identity(origin)
+        differing = ([key for key in old | new if old.get(key) != new.get(key)] for old in self._identities)
+        keys = min(differing, key=len, default=[])
+        if not keys:
+            return "The resumed sweep has no checkpoint for these settings."
+        # Another option changes many keys at once.
+        groups = {key.removesuffix("._target_") for key in keys if key.endswith("._target_")}
+        names = dict.fromkeys(group if (group := key.partition(".")[0]) in groups else key for key in keys)
+        return f"No job of the resumed sweep has the same {' and '.join(names)}."
+
+
+def _diverged(folder: RunFolder) -> bool:
+    with suppress(InputError):
+        return folder.result().status == "diverged"
+    return False

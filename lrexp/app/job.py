@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -13,14 +13,16 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from lrexp.app import terminal
+from lrexp.app.claiming import job_locked, make_way
+from lrexp.app.defaults import changes
 from lrexp.app.inheriting import Predecessors, resume_path
 from lrexp.app.settings import read_settings
 from lrexp.app.sharing import take_share
 from lrexp.errors import InputError, SettingError, WriteError
-from lrexp.runs.folder import CHECKPOINT, COMPARISON, ORIGIN, OUTPUTS, RESULT, RunFolder
+from lrexp.runs.folder import CHECKPOINT, COMPARISON, RESULT, RunFolder
 from lrexp.runs.records import Origin, Result
 from lrexp.sweeps.metric import Metric
-from lrexp.sweeps.sweep import Launch
+from lrexp.sweeps.sweep import Launch, name_jobs
 from lrexp.training.interrupts import Stop, deferred_signals
 
 if TYPE_CHECKING:
@@ -33,40 +35,67 @@ class Job:
     cfg: DictConfig
     folder: RunFolder
     origin: Origin
-    # The job of an earlier sweep that this one takes over from
-    predecessor: RunFolder | None = None
+    # The jobs of the sweep that this job's sweep resumes, if it does
+    predecessors: Predecessors | None = None
+
+    @cached_property
+    def predecessor(self) -> RunFolder | None:
+        """The job of the resumed sweep that this one takes over from."""
+        return None if self.predecessors is None else self.predecessors.of(self.origin)
 
     def announce(self) -> None:
         """Gives a sweep's job its row in the summary, whatever becomes of it."""
         if not self._requeued():
+            make_way(self.folder, self.origin)
             self.folder.clear()
             self.folder.write_origin(self.origin)
 
     def _requeued(self) -> bool:
-        """Whether a cluster has started this very job before."""
-        with suppress(InputError):
-            if self.folder.has(CHECKPOINT) and self.folder.has(ORIGIN):
-                before = self.folder.origin()
-                return (before.launch, before.job) == (self.origin.launch, self.origin.job)
-        return False
+        """Whether this very job has a checkpoint already, as when a cluster has started it before."""
+        return self.folder.has(CHECKPOINT) and self.folder.belongs_to(self.origin)
 
     def take_over_result(self) -> bool:
-        """Copies the predecessor's files, if it finished with the same settings."""
-        if self.predecessor is None or self.predecessor.result().status not in ("done", "diverged"):
+        """Copies the predecessor's files, if it finished with the same settings and they can be read."""
+        old = self.predecessor
+        try:
+            if old is None or old.result().status not in ("done", "diverged"):
+                return False
+            before = old.origin()
+            old.table(), old.notes(), old.traced_baselines()
+        except InputError:
             return False
-        before = self.predecessor.origin()
-        if self.origin.changes_since(before) or self.origin.value("baselines") != before.value("baselines"):
+        if changes(before, self.origin) or self.origin.value("baselines") != before.value("baselines"):
             return False
-        planned = {key: getattr(before, key) for key in ("total_steps", "range_test", "warnings")}
+        planned = {
+            key: getattr(before, key) for key in ("total_steps", "range_test", "warnings", "changed_at")
+        }
         self.folder.write_origin(replace(self.origin, **planned))
-        events = [file.name for file in self.predecessor.path.glob("events.out.tfevents.*")]
-        self.folder.copy_from(self.predecessor, [*events, *OUTPUTS])
+        self.folder.copy_from(old, old.outputs())
         return True
+
+    @cached_property
+    def _why_anew(self) -> str | None:
+        """Why a job of a resumed sweep has no checkpoint to go on from."""
+        if self.predecessors is None or self._requeued():
+            return None
+        if self.predecessor is None or not self.predecessor.has(CHECKPOINT):
+            return self.predecessors.why_no_checkpoint(self.origin)
+        from lrexp.app.resuming import Earlier  # loads torch
+
+        try:
+            Earlier.open(self.predecessor.path)
+        except InputError as error:
+            return str(error)
+        return None
+
+    def warnings(self, execution: "Execution") -> list[str]:
+        anew = [f"{self._why_anew} Training starts anew."] if self._why_anew else []
+        return [*anew, *execution.plan.warnings]
 
     def resumes_from(self) -> Path | None:
         if self._requeued():
             return self.folder.path
-        if self.predecessor is not None and self.predecessor.has(CHECKPOINT):
+        if self.predecessor is not None and self._why_anew is None:
             return self.predecessor.path
         given = self.cfg.resume
         if given is not None and "resume" not in self.origin.typed:
@@ -91,7 +120,9 @@ class Job:
     def fail(self, error: Exception) -> int:
         """Returns the exit status that the error calls for."""
         status, message = terminal.show_error(error, self.origin.job)
-        started = self.origin.job is not None or (self.folder.has(ORIGIN) and status == terminal.FAILED)
+        started = self.folder.belongs_to(self.origin) and (
+            self.origin.job is not None or status == terminal.FAILED
+        )
         if started and not (self.folder.has(RESULT) and self.folder.result().status == "failed"):
             with suppress(WriteError):
                 self.folder.write_result(Result("failed", error=message))
@@ -107,11 +138,7 @@ class Job:
 
 
 def job_numbers(jobs: Sequence[Job]) -> str:
-    """As in "jobs 0-5, 9"."""
-    numbers = sorted(job.origin.job or 0 for job in jobs)
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    spans = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return f"job{'s' if len(numbers) > 1 else ''} {spans}"
+    return name_jobs(job.origin.job or 0 for job in jobs)
 
 
 @dataclass(frozen=True)
@@ -133,7 +160,7 @@ class Runner:
         config = json.loads(json.dumps(OmegaConf.to_container(cfg), default=str), parse_constant=str)
         groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
         origin = Origin(self.launch.flags, list(overrides), groups, config, self.launch.id, number)
-        return Job(cfg, RunFolder(folder), origin, self.predecessors.of(origin))
+        return Job(cfg, RunFolder(folder), origin, self.predecessors if self.launch.earlier else None)
 
     def __call__(self, cfg: DictConfig) -> float:
         """A single run that fails exits. A sweep's job does not."""
@@ -146,13 +173,16 @@ class Runner:
             if number is None:
                 _run(job, None)
             else:
-                job.announce()
-                if not job.take_over_result():
-                    _run(job, take_share(hydra.launcher, number))
+                with job_locked(job.folder, job.origin):
+                    job.announce()
+                    if not job.take_over_result():
+                        _run(job, take_share(hydra.launcher, number))
         except Exception as error:
             status = job.fail(error)
             if number is None:
                 raise SystemExit(status) from error
+            if not job.folder.belongs_to(job.origin):
+                raise  # It has no row in the summary that could say so.
         if number is not None:
             terminal.note_job(job.origin, job.folder.result())
         return job.cost()
@@ -165,7 +195,7 @@ def _run(job: Job, slot: int | None) -> None:
         if job.origin.job is not None:
             job.folder.write_result(Result("stopped"))
         raise
-    terminal.show_warnings(execution.plan.warnings, job.origin.job)
+    terminal.show_warnings(job.warnings(execution), job.origin.job)
 
     from lrexp.app.alone import run_alone
 
@@ -183,7 +213,7 @@ def _run(job: Job, slot: int | None) -> None:
 def _report(job: Job) -> None:
     """A sweep has one report for all its jobs."""
     folder = job.folder
-    if job.origin.job is not None:
+    if job.origin.job is not None or not folder.belongs_to(job.origin):
         return
     try:
         if folder.has(COMPARISON) and folder.has(RESULT):

@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from hydra.core.utils import JobReturn, JobStatus, run_job
@@ -11,6 +10,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict
 
 from lrexp.app import terminal
+from lrexp.app.claiming import job_locked
 from lrexp.app.composing import Composed, Composer
 from lrexp.app.job import Job, Runner, job_numbers
 from lrexp.errors import InputError
@@ -36,8 +36,9 @@ def launch(
         for c in composed
     ]
     for each, job in zip(composed, jobs, strict=True):
-        each.write_record()
-        job.announce()
+        with job_locked(job.folder, job.origin):
+            job.announce()
+            each.write_record()
     try:
         for job in _stack(composed, jobs):
             config = composer.whole(job.origin.overrides)
@@ -63,11 +64,9 @@ def _stack(composed: Sequence[Composed], jobs: Sequence[Job]) -> list[Job]:
     alone: dict[str, list[Job]] = defaultdict(list)
     kept = []
     for each, job in zip(composed, jobs, strict=True):
-        with suppress(InputError):
-            if job.take_over_result():
-                kept.append(job)
-                continue
-        if reason := _obstacle(job, each.template.hydra):
+        if job.take_over_result():
+            kept.append(job)
+        elif reason := _obstacle(job, each.template.hydra):
             alone[reason].append(job)
         else:
             shared = [job.origin.value("optimizer._target_"), *map(job.origin.config.get, SHARED)]

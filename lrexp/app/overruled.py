@@ -1,8 +1,9 @@
-"""Typed keys that another one leaves without effect."""
+"""Typed keys that have no effect, or not the one that was probably meant."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import numpy as np
 from torch.optim import Optimizer
 
 from lrexp.app.parts import build_scheduler, schedule_warnings
@@ -12,8 +13,11 @@ from lrexp.app.targets import Node
 from lrexp.curves.durations import Clock
 from lrexp.errors import IgnoredSetting, spell
 from lrexp.runs.records import Origin
-from lrexp.training.tracing import step_through
+from lrexp.training.tracing import step_through, trace_scheduler
 from lrexp.training.trainee import Trainee
+
+# The share of a run at its final rate from which a decay has ended early
+EARLY = 0.1
 
 
 def overruled(
@@ -28,8 +32,28 @@ def overruled(
     for key in ("stop_after", "eval_every", "tensorboard"):
         if settings.dry_run and getattr(settings, key):
             yield IgnoredSetting(key, getattr(settings, key), "a dry run does not train")
+    if optimizer["_target_"] == "torch.optim.SGD" and optimizer.get("fused"):
+        reason = "torch's fused SGD fails where a weight's first update is skipped or comes late"
+        yield IgnoredSetting("optimizer.fused", True, reason)
     if schedule_option(schedule["_target_"]) and schedule.get("momentum") is not None:
         yield from _momentum(optimizer, trainee.optimizer)
+
+
+def early_floor(schedule: Node, trainee: Trainee, clock: Clock, in_sweep: bool) -> list[str]:
+    """Warns of a `decay` that ends early: at a rate of 0, or in a sweep, where it may be meant for a wsd."""
+    option = schedule_option(schedule["_target_"])
+    if option is None or option.keys.decays_last or schedule.get("decay") is None:
+        return []
+    rates = trace_scheduler(trainee.scheduler, trainee.optimizer, clock.total_steps).rates.max(axis=0)
+    before_floor = np.flatnonzero(rates != rates[-1])
+    share = 1 - (before_floor[-1] + 1) / len(rates) if len(before_floor) else 0
+    if share < EARLY or (rates[-1] and not in_sweep):
+        return []
+    return [
+        f"{spell('schedule.decay', schedule['decay'])} leaves the rate at {rates[-1]:g} for the last "
+        f"{share:.0%} of the run. For cosine and linear, decay is the length of the fall that follows the "
+        "warm-up, by default all the rest. For wsd, it is the length of the fall that ends the run."
+    ]
 
 
 def ignores_peak(schedule: Node, optimizers: Sequence[Optimizer], clock: Clock) -> bool:

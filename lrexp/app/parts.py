@@ -45,7 +45,10 @@ def build_optimizer(node: Node, subject: Subject, lr: float) -> Optimizer:
             raise SettingError(
                 {"optimizer.betas": betas}, "is out of range. Give two numbers from 0 to below 1."
             )
-        if _fusable(subject) and not {"fused", "foreach", "differentiable"} & node.keys():
+        # Fused SGD sets up its momentum in the first update alone, even where fp16 skips that one.
+        if node["_target_"] == "torch.optim.SGD":
+            node.pop("fused", None)
+        elif _fusable(subject) and not {"fused", "foreach", "differentiable"} & node.keys():
             node = {**node, "fused": True}
     optimizer: Optimizer = call("optimizer", node, optimizer_groups(subject.task, lr), lr=lr)
     return optimizer

@@ -9,9 +9,9 @@ import torch
 from omegaconf import DictConfig
 
 from lrexp.app.baselines import Request, find_baselines
-from lrexp.app.overruled import ignores_peak, overruled
+from lrexp.app.overruled import early_floor, ignores_peak, overruled
 from lrexp.app.parts import build_optimizer, build_scheduler, build_task, schedule_warnings
-from lrexp.app.resuming import Earlier, take_up
+from lrexp.app.resuming import Earlier, changed_at, take_up
 from lrexp.app.schemas import schedule_option
 from lrexp.app.settings import Settings, group_node
 from lrexp.app.targets import Node
@@ -24,6 +24,7 @@ from lrexp.stepping.scheduler import CurveScheduler
 from lrexp.training.devices import pick_device
 from lrexp.training.divergence import Divergence
 from lrexp.training.task import measures
+from lrexp.training.tracing import trace_scheduler
 from lrexp.training.trainee import Recipe, Subject, Trainee
 
 
@@ -51,6 +52,7 @@ class Plan:
     baselines: list[Baseline]
     warnings: list[str]
     earlier: Earlier | None
+    changed_at: dict[str, int]
 
 
 @dataclass
@@ -73,6 +75,7 @@ def make_plan(
     shelf: Shelf,
     slot: int | None,
 ) -> Plan:
+    _check_magnitudes(origin)
     device = pick_device(settings.device, slot)
     task_node = group_node(cfg, "task")
     built = _key(task_node, settings.seed)
@@ -103,17 +106,30 @@ def make_plan(
         optimizers = [build_optimizer(optimizer_node, subject, lr) for lr in (settings.lr, settings.lr * 2)]
         if ignores_peak(schedule, optimizers, clock):
             warnings.append(str(IgnoredSetting("lr", settings.lr, "this scheduler sets rates of its own")))
+    warnings += early_floor(schedule, trainee, clock, in_sweep=origin.job is not None)
+    changed = {}
     if earlier is not None:
         warnings += take_up(earlier, trainee, origin, clock)
+        fresh = new_optimizer()
+        with schedule_warnings():
+            planned = trace_scheduler(build_scheduler(schedule, fresh, clock), fresh, clock.total_steps)
+        changed = changed_at(earlier, trainee, origin, planned)
         schedule = _with_kept_warmup(schedule, trainee)
     asked = _key(task_node, optimizer_node, schedule, settings.lr, clock, settings.baselines)
     if asked not in shelf.baselines:
         shelf.baselines[asked] = find_baselines(
             settings.baselines, Request(cfg, schedule, clock, new_optimizer)
         )
-    return Plan(
-        settings, clock, trainee, _pauses(settings, clock, trainee), shelf.baselines[asked], warnings, earlier
-    )
+    pauses = _pauses(settings, clock, trainee)
+    return Plan(settings, clock, trainee, pauses, shelf.baselines[asked], warnings, earlier, changed)
+
+
+def _check_magnitudes(origin: Origin) -> None:
+    largest = torch.finfo(torch.float32).max
+    for key, value in origin.leaves().items():
+        in_updates = key.partition(".")[0] in ("lr", "optimizer", "schedule")
+        if in_updates and isinstance(value, int | float) and abs(value) > largest:
+            raise SettingError({key: value}, f"does not fit into float32. Give at most {largest:.2g}.")
 
 
 def _check_metric(settings: Settings, subject: Subject) -> None:

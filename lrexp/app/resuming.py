@@ -5,18 +5,23 @@ from pathlib import Path
 
 import numpy as np
 
+from lrexp.app import defaults, terminal
 from lrexp.app.parts import schedule_warnings
 from lrexp.curves.durations import Clock
 from lrexp.curves.resizing import jump
 from lrexp.errors import DecayEnded, InputError, SettingError, spell
-from lrexp.runs.commands import key_of, resume_override
+from lrexp.runs.commands import key_of, resume_override, shell_word
 from lrexp.runs.folder import CHECKPOINT, STABLE
 from lrexp.runs.records import BOOKKEEPING, Origin
 from lrexp.stepping.scheduler import CurveScheduler
+from lrexp.traces.trace import Trace
 from lrexp.training import checkpoint as checkpoints
 from lrexp.training.checkpoint import Checkpoint
-from lrexp.training.tracing import step_through, used_rates
+from lrexp.training.tracing import as_trace, is_built_in, step_through, used_rates
 from lrexp.training.trainee import Trainee
+
+# Keys that bear on training only through the rates
+RATE_KEYS = {"lr", "steps", "epochs", "schedule"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Earlier:
 def take_up(earlier: Earlier, trainee: Trainee, origin: Origin, clock: Clock) -> list[str]:
     """Restores the history and the scheduler, and returns the warnings. The weights follow at the start."""
     checkpoint, step, total = earlier.checkpoint, earlier.checkpoint["step"], clock.total_steps
-    changes = origin.changes_since(earlier.origin)
+    changes = defaults.changes(earlier.origin, origin)
     if cause := _other_kind(earlier.origin, origin) or checkpoints.misfit(checkpoint, trainee):
         raise InputError(f"Cannot resume from {earlier.path}: {cause}. Undo that, or start a new run.")
     length = {"steps": total} if origin.value("steps") else {"epochs": origin.value("epochs")}
@@ -67,6 +72,20 @@ def take_up(earlier: Earlier, trainee: Trainee, origin: Origin, clock: Clock) ->
             "The task's keys have changed. The saved weights fit, and training goes on from them."
         )
     return warnings
+
+
+def changed_at(earlier: Earlier, trainee: Trainee, origin: Origin, planned: Trace) -> dict[str, int]:
+    """The keys that changed in mid-run, each with its step. `planned` are the new config's rates from 0."""
+    step, keys = trainee.step, defaults.changes(earlier.origin, origin)
+    rates = as_trace(trainee.history.rates, trainee.optimizer, step).rates
+    # Any other scheduler has been stepped here from step 0, so its rest is as planned.
+    if is_built_in(trainee.scheduler):
+        rates = np.hstack([rates, trainee.scheduler._rates_ahead(len(planned.steps) - step)])
+    same_rates = np.allclose(rates, planned.rates[:, : rates.shape[1]], rtol=1e-6, atol=0)
+    found = earlier.origin.changed_at | {key: step for key in keys if step and key != "dry_run"}
+    if same_rates:
+        return {key: at for key, at in found.items() if key not in RATE_KEYS}
+    return found if found.keys() & RATE_KEYS else found | {"schedule": step}
 
 
 def _edited_in_files(old: Origin, new: Origin) -> list[str]:
@@ -111,7 +130,9 @@ def _ways_on(earlier: Earlier, total: int) -> str:
     stable = earlier.path.with_name(STABLE)
     from_stable = "a new run with schedule=wsd can be extended later, from its stable.pt"
     if stable.is_file():
-        from_stable = f"{resume_override(stable)} goes on from where the decay began"
+        from_stable = (
+            f"{shell_word(resume_override(terminal.as_typed(stable)))} goes on from where the decay began"
+        )
     return (
         f"The schedule had reached its end by step {earlier.checkpoint['step']}, so going on to step {total} "
         f"would train at the final rate. The ways on: schedule.on_resize=recompute jumps to the curve of "

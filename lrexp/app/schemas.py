@@ -160,6 +160,15 @@ class RunConfig:
     metric_mode: str = MISSING
 
 
+# The options of the groups other than `schedule`
+GROUP_SCHEMAS: dict[tuple[str, str], type] = {
+    ("task", "digits"): DigitsConfig,
+    ("task", "text"): TextConfig,
+    ("optimizer", "adamw"): AdamWConfig,
+    ("optimizer", "sgd"): SGDConfig,
+}
+
+
 @cache
 def schedule_schemas() -> dict[str, type]:
     """Made once, because Hydra takes two classes for two schemas."""
@@ -176,9 +185,7 @@ def store_schemas() -> None:
     """Under names of our own, which the YAML options bind to."""
     store = ConfigStore.instance().store
     store(group="lrexp", name="run", node=RunConfig, package="_global_")
-    store(group="lrexp/task", name="digits", node=DigitsConfig)
-    store(group="lrexp/task", name="text", node=TextConfig)
-    store(group="lrexp/optimizer", name="adamw", node=AdamWConfig)
-    store(group="lrexp/optimizer", name="sgd", node=SGDConfig)
+    for (group, name), schema in GROUP_SCHEMAS.items():
+        store(group=f"lrexp/{group}", name=name, node=schema)
     for name, schema in schedule_schemas().items():
         store(group="lrexp/schedule", name=name, node=schema)

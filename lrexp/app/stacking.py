@@ -22,7 +22,13 @@ from lrexp.training.loop import is_tiny
 from lrexp.training.stacked.cores import usable_cores
 from lrexp.training.stacked.forks import Ended, side_by_side
 from lrexp.training.stacked.sizes import even_share, in_waves, jobs_at_once
-from lrexp.training.stacked.survey import SHARED_KEYS, signature
+from lrexp.training.stacked.survey import (
+    SHARED_KEYS,
+    SchedulerNotStackable,
+    check_builds,
+    signature,
+)
+from lrexp.training.trainee import Subject
 
 Pair = tuple[Job, Execution]
 # Stacks that run side by side
@@ -43,7 +49,8 @@ def run_stacked(jobs: Sequence[Job]) -> list[tuple[Job, str]]:
 @dataclass
 class _Group:
     waiting: list[Job]
-    alone: list[tuple[Job, str]] = field(default_factory=list)
+    # By their numbers, each with the reason
+    alone: dict[int | None, tuple[Job, str]] = field(default_factory=dict)
     # The most jobs that train at once
     size: int | None = None
 
@@ -57,14 +64,15 @@ class _Group:
                 count = even_share(len(self.waiting), self.size)
                 jobs, self.waiting = self.waiting[:count], self.waiting[count:]
                 self._run(jobs)
-        return self.alone
+        return list(self.alone.values())
 
     def _run(self, jobs: Sequence[Job]) -> None:
         shelf = Shelf()
-        alike = self._prepare(jobs, shelf)
+        if not (alike := self._prepare(jobs, shelf)):
+            return
         models = (subject.task.model for subject in shelf.subjects.values())
         initial = {m: [each.detach().clone() for each in (*m.parameters(), *m.buffers())] for m in models}
-        cores = min(map(usable_cores, shelf.subjects.values()), default=1)
+        cores = min(map(usable_cores, shelf.subjects.values()))
         groups = []
         for kin in alike:
             for pairs in _by_progress(kin):
@@ -77,9 +85,9 @@ class _Group:
             self._attempt(wave, initial)
 
     def _give_up(self, jobs: Sequence[Job], reason: str) -> None:
-        self.alone += [(job, reason) for job in jobs]
-        numbers = {job.origin.job for job in jobs}
-        self.waiting = [job for job in self.waiting if job.origin.job not in numbers]
+        for job in jobs:
+            self.alone.setdefault(job.origin.job, (job, reason))
+        self.waiting = [job for job in self.waiting if job.origin.job not in self.alone]
 
     def _measure(self) -> None:
         for ((_, execution),) in self._prepare(self.waiting[:1], Shelf()):
@@ -89,30 +97,46 @@ class _Group:
                 self._give_up(self.waiting, Failure.of(error).reason)
 
     def _prepare(self, jobs: Sequence[Job], shelf: Shelf) -> list[list[Pair]]:
+        """Returns those that can be stacked, in groups that can share a stack."""
         alike: dict[Hashable, list[Pair]] = defaultdict(list)
-        for job in jobs:
-            try:
-                execution = job.prepare(shelf)
-                # Resolved, because a task's key may refer to one that is swept
-                task = repr(group_node(job.cfg, "task"))
-            except Exception:  # which running it alone will report
-                self._give_up([job], "of an error in the set-up")
-            else:
-                alike[task, execution.plan.clock, signature(execution.trainee)].append((job, execution))
+        known: dict[Subject, Hashable] = {}
+        try:
+            for job in jobs:
+                try:
+                    execution = job.prepare(shelf)
+                    # Resolved, because a task's key may refer to one that is swept
+                    task = repr(group_node(job.cfg, "task"))
+                except Exception:  # which running it alone will report
+                    self._give_up([job], "of an error in the set-up")
+                    continue
+                try:
+                    key = task, execution.plan.clock, signature(execution.trainee, known)
+                except SchedulerNotStackable as error:
+                    self._give_up([job], str(error))
+                else:
+                    alike[key].append((job, execution))
+            check_builds(known)
+        except Exception as error:
+            # All at once, so that a large task is not built a second time for each of its jobs
+            self._give_up([*jobs, *self.waiting], Failure.of(error).reason)
+            return []
         return list(alike.values())
 
     def _attempt(self, wave: Wave, initial: Initial) -> None:
         works = [partial(run_together, [execution for _, execution in pairs], initial) for pairs in wave]
+        at_once, again = sum(map(len, wave)), []
         with deferred_signals() as stopping, closing(side_by_side(works, stopping)) as reports:
             failures = _follow(wave, reports)
-        at_once, again = sum(map(len, wave)), []
-        for index, failure in sorted(failures.items()):
-            # They go on from their last checkpoints.
-            left = [job for job, _ in wave[index] if not job.folder.has(RESULT)]
-            if failure.out_of_memory:
-                again += left
-            else:
-                self._give_up(left, failure.reason)
+            for index, failure in sorted(failures.items()):
+                jobs = [job for job, _ in wave[index]]
+                if failure.out_of_memory:
+                    # They go on from their last checkpoints.
+                    again += [job for job in jobs if not job.folder.has(RESULT)]
+                    continue
+                # What the stack has trained is in doubt, so they start again from where it did.
+                for job in jobs:
+                    job.folder.clear()
+                self._give_up(jobs, failure.reason)
         if failures:
             gc.collect()
         if again:
@@ -166,5 +190,9 @@ def _announce(wave: Wave) -> None:
     device = pairs[0][1].trainee.subject.device
     how = f", as {len(wave)} stacks side by side" if len(wave) > 1 else ""
     terminal.note(f"Stacked: {job_numbers([job for job, _ in pairs])}, on {device}{how}.")
+    warned = defaultdict(list)
     for job, execution in pairs:
-        terminal.show_warnings(execution.plan.warnings, job.origin.job)
+        for warning in job.warnings(execution):
+            warned[warning].append(job.origin.job)
+    for warning, numbers in warned.items():
+        terminal.show_warnings([warning], *numbers)

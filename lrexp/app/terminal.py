@@ -2,9 +2,12 @@
 
 import os
 import sys
+import textwrap
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+from hydra.utils import to_absolute_path
 
 from lrexp.app.hydra_errors import explain
 from lrexp.errors import WriteError
@@ -12,6 +15,8 @@ from lrexp.report.wording import outcome, suggestion
 from lrexp.runs.commands import command_line, resume_override, shown_path
 from lrexp.runs.folder import RunFolder
 from lrexp.runs.records import Origin, Result
+from lrexp.sweeps.sweep import name_jobs
+from lrexp.training.failures import SchedulerFailed, is_out_of_memory
 
 FAILED = 1
 BAD_INPUT = 2
@@ -27,26 +32,33 @@ def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def _complain(kind: str, message: str, job: int | None) -> None:
-    note(f"{kind}{'' if job is None else f' in job {job}'}: {message}")
+def _complain(kind: str, message: str, jobs: Sequence[int]) -> None:
+    note(f"{kind}{f' in {name_jobs(jobs)}' if jobs else ''}: {message}")
+
+
+def _explain_failure(error: Exception, in_job: bool) -> str | None:
+    """The message for an error that is neither bad input nor a bug."""
+    if is_out_of_memory(error):
+        detail = textwrap.shorten(str(error), 200, placeholder=" ...") or type(error).__name__
+        return f"Out of memory ({detail}). Make the model smaller, or lower batch_size and raise accumulate."
+    # Outside a job no code of the user's runs, and an OSError is a folder that cannot be written.
+    return str(error) if isinstance(error, (SchedulerFailed, WriteError if in_job else OSError)) else None
 
 
 def show_error(error: Exception, job: int | None = None, in_job: bool = True) -> tuple[int, str]:
     """Returns the exit status that the error calls for, and its message."""
-    message = explain(error)
-    # Outside a job no code of the user's runs, and an OSError is a folder that cannot be written.
-    no_bug = message is not None or isinstance(error, WriteError if in_job else OSError)
-    if os.environ.get("LREXP_FULL_ERROR") == "1" or not no_bug:
+    bad_input = explain(error)
+    message = bad_input or _explain_failure(error, in_job)
+    if os.environ.get("LREXP_FULL_ERROR") == "1" or message is None:
         traceback.print_exception(error)
-    status = FAILED if message is None else BAD_INPUT
-    message = message or (str(error) if no_bug else f"{type(error).__name__}: {error}")
-    _complain("error", message, job)
-    return status, message
+    message = message or f"{type(error).__name__}: {error}"
+    _complain("error", message, [] if job is None else [job])
+    return FAILED if bad_input is None else BAD_INPUT, message
 
 
-def show_warnings(warnings: Iterable[str], job: int | None) -> None:
+def show_warnings(warnings: Iterable[str], *jobs: int | None) -> None:
     for warning in warnings:
-        _complain("warning", warning, job)
+        _complain("warning", warning, [job for job in jobs if job is not None])
 
 
 def show_run(folder: RunFolder) -> None:
@@ -64,9 +76,14 @@ def note_job(origin: Origin, result: Result) -> None:
     note(f"job {origin.job} ({' '.join(origin.overrides)}): {outcome(result, origin)}")
 
 
+def as_typed(path: Path) -> Path:
+    """Relative to where the command was typed, which a job leaves under `hydra.job.chdir`."""
+    return shown_path(path, Path(to_absolute_path(".")))
+
+
 def show_report(page: Path) -> None:
-    print(f"Report: {shown_path(page)}")
+    print(f"Report: {as_typed(page)}")
 
 
 def show_resume(folder: Path) -> None:
-    print(f"To go on: {command_line(resume_override(folder))}")
+    print(f"To go on: {command_line(resume_override(as_typed(folder)))}")

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from lrexp.app.claiming import job_locked
 from lrexp.app.execution import Execution
+from lrexp.training.failures import is_out_of_memory
 from lrexp.training.loop import suitable_threads
 from lrexp.training.stacked.forks import Stopping
 from lrexp.training.stacked.stack import LONGEST_STRETCH, Stack
@@ -36,19 +38,18 @@ class Failure:
         if isinstance(error, NotStackable):
             return cls(str(error))
         gist = textwrap.shorten(str(error), 200, placeholder=" ...")
-        # The CPU's allocator raises a plain RuntimeError.
-        out_of_memory = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or any(
-            words in str(error) for words in ("out of memory", "can't allocate memory", "not enough memory")
-        )
-        return cls(f"stacking failed with {type(error).__name__} ({gist})", out_of_memory)
+        return cls(f"stacking failed with {type(error).__name__} ({gist})", is_out_of_memory(error))
 
 
 def run_together(
     executions: Sequence[Execution], initial: Initial, stopping: Stopping
 ) -> Iterator[int | Failure]:
     """Yields the step that the stack has reached, from the moment that it is ready to train."""
+    first = executions[0]
+    threads = suitable_threads(first.trainee) if len(executions) < FEW else nullcontext()
     try:
-        with suitable_threads(executions[0].trainee) if len(executions) < FEW else nullcontext():
+        # One job's lock is enough to keep another command out of the sweep's folder.
+        with job_locked(first.folder, first.origin), threads:
             yield from _train(_fill(executions, initial), executions, stopping)
     except (Exception, SystemExit) as error:
         yield Failure.of(error)
@@ -93,5 +94,6 @@ def _attend(stack: Stack, row: int, execution: Execution, stop: bool) -> None:
     elif execution.due():
         stack.give(row)
         execution.pause()
+        stack.weights.take(row, execution.trainee)  # validation may have changed a buffer
     execution.trainee.optimizer.state.clear()
     execution.show_progress()

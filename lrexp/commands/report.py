@@ -8,6 +8,7 @@ from lrexp.commands.output import CLEAN, say
 from lrexp.errors import InputError
 from lrexp.runs.commands import shown_path
 from lrexp.runs.folder import COMPARISON, ORIGIN, RunFolder
+from lrexp.runs.locks import locked
 from lrexp.sweeps.sweep import is_sweep, read_sweeps
 
 
@@ -36,13 +37,15 @@ def run(arguments: argparse.Namespace) -> int:
     if not in_place and (is_sweep(out) or RunFolder(out).has(ORIGIN)):
         raise InputError(f"--out {out} would write over the report of another run. Name a new folder.")
     try:
-        if in_place and not is_sweep(out):
-            if not RunFolder(out).has(COMPARISON):
+        with locked(out):
+            if not in_place or is_sweep(out):
+                close_sweep(sweep, out)
+            elif RunFolder(out).has(COMPARISON):
+                say(f"Report: {shown_path(write_run_report(RunFolder(out)))}")
+            else:
                 raise InputError(f"{out} holds no trace to report on: its run was cut off, or never trained.")
-            say(f"Report: {shown_path(write_run_report(RunFolder(out)))}")
-        else:
-            out.mkdir(parents=True, exist_ok=True)
-            close_sweep(sweep, out)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise InputError(str(error)) from error
     return CLEAN

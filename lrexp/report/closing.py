@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lrexp.report.sweep_page import write_sweep_report
-from lrexp.report.sweep_wording import Table, jobs_table, sentence, settings_table, unfinished
+from lrexp.report.sweep_wording import Table, jobs_table, sentence, settings_table
 from lrexp.runs.commands import shown_path
 from lrexp.sweeps.summary import write_summary
 from lrexp.sweeps.sweep import Sweep
@@ -18,7 +18,7 @@ def close_sweep(sweep: Sweep, path: Path) -> None:
     verdict = judge(sweep)
     verdict.write(path)
     print(sentence(sweep, verdict))
-    for line in filter(None, [unfinished(sweep), *verdict.warnings.values()]):
+    for line in verdict.warnings.values():
         print(line)
     if verdict.next_sweep:
         print(f"  {verdict.next_sweep}")

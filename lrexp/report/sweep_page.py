@@ -5,7 +5,7 @@ from pathlib import Path
 from lrexp.report.drawing import drawing
 from lrexp.report.pages import write_page
 from lrexp.report.sweep_plots import overlay_plot, peak_plot
-from lrexp.report.sweep_wording import jobs_table, sentence, settings_table, unfinished
+from lrexp.report.sweep_wording import jobs_table, sentence, settings_table
 from lrexp.runs.folder import REPORT
 from lrexp.sweeps.settings import words
 from lrexp.sweeps.sweep import Job, Sweep
@@ -21,7 +21,7 @@ def write_sweep_report(sweep: Sweep, verdict: Verdict, path: Path) -> Path:
         path / REPORT,
         "sweep.html",
         sentence=sentence(sweep, verdict),
-        warnings=filter(None, [unfinished(sweep), *verdict.warnings.values()]),
+        warnings=verdict.warnings.values(),
         next_sweep=verdict.next_sweep,
         by_peak=by_peak,
         overlay=overlay,

@@ -84,7 +84,7 @@ def _draw_family(
             along_top = axes.get_xaxis_transform()
             axes.plot(peak, level, marker="x", markeredgewidth=1.8, color=look["color"], transform=along_top)
             axes.update_datalim([(peak, 1)], updatey=False)
-        else:
+        elif setting.mean is not None:
             axes.vlines(peak, min(setting.scores.values()), max(setting.scores.values()), look["color"], lw=1)
     return line
 

@@ -2,16 +2,14 @@
 
 from statistics import stdev
 
+from lrexp.sweeps.limits import some_of
 from lrexp.sweeps.metric import show_score
 from lrexp.sweeps.settings import Setting
 from lrexp.sweeps.summary import as_text
 from lrexp.sweeps.sweep import Sweep
 from lrexp.sweeps.verdict import Verdict
-from lrexp.traces.causes import counted
 
 Table = list[list[str]]
-
-NAMED_TIES = 3
 
 
 def sentence(sweep: Sweep, verdict: Verdict) -> str:
@@ -21,22 +19,16 @@ def sentence(sweep: Sweep, verdict: Verdict) -> str:
         peaks = " to ".join(dict.fromkeys(f"{rate:.2g}" for rate in found[:1] + found[-1:]))
         return f"Range tests are not ranked. They suggest {f'a peak of {peaks}' if found else 'no peak'}."
     if best is None:
-        return f"Nothing can be ranked: no setting finished with a {metric.name} and without diverging."
+        return f"Nothing can be ranked: no setting has a {metric.name} for all of its seeds."
     seeds = f" over {len(best.scores)} seeds" if len(best.scores) > 1 else ""
     opening = f"Best: {best.label}, with {metric.name} {metric.show(best.mean)}{seeds}"
     if verdict.tied:
-        named = "; ".join(setting.label for setting in verdict.tied[:NAMED_TIES])
-        more = len(verdict.tied) - NAMED_TIES
         caution = " Two seeds tie even large gaps: add a third." if len(best.scores) == 2 else ""
-        return f"{opening}. Tied with it: {named}{f'; and {more} more' if more > 0 else ''}.{caution}"
+        return f"{opening}. Tied with it: {some_of([setting.label for setting in verdict.tied])}.{caution}"
     rivals = sum(setting.mean is not None for setting in verdict.settings) > 1
     clear = rivals and "single-seed" not in verdict.warnings
-    return f"{opening}, ahead of every other setting by more than the noise." if clear else f"{opening}."
-
-
-def unfinished(sweep: Sweep) -> str | None:
-    left = sum(job.result.status in ("stopped", "failed") for job in sweep.jobs)
-    return f"This leaves out {counted(left, 'job')} that stopped or failed." if left else None
+    others = "ranked setting" if any(each.unscored for each in verdict.settings) else "setting"
+    return f"{opening}, ahead of every other {others} by more than the noise." if clear else f"{opening}."
 
 
 def settings_table(verdict: Verdict, settings: list[Setting]) -> Table:
@@ -55,7 +47,7 @@ def _standing(verdict: Verdict, setting: Setting) -> str:
     edge = verdict.edge(setting) if setting in verdict.contenders else None
     parts = [
         "best" if setting is verdict.best else "tied" if setting in verdict.tied else "",
-        f"{setting.diverged} diverged" if setting.diverged else "",
+        setting.why_unranked if setting.mean is None else "",
         f"its {edge} peak" if edge else "",
     ]
     return ", ".join(filter(None, parts))

@@ -2,24 +2,43 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
+
+# Names that Hydra reads as something other than text, in any letter case
+NOT_TEXT = ("null", "true", "false", "inf", "nan")
 
 
 def command_line(*words: str) -> str:
-    return shlex.join(["python", "-m", "lrexp.run", *words])
+    return " ".join(map(shell_word, ["python", "-m", "lrexp.run", *words]))
+
+
+def shell_word(word: str) -> str:
+    """In double quotes where they will do, because the shells of Windows understand those too."""
+    if shlex.quote(word) == word:
+        return word
+    if sys.platform == "win32":
+        escaped = re.sub(r'(\\*)("|$)', lambda found: found[1] * 2 + (found[2] and '\\"'), word)
+        return f'"{escaped}"'
+    return shlex.quote(word) if re.search(r'[$`"\\!]', word) else f'"{word}"'
 
 
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~").strip()
 
 
-def shown_path(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+def shown_path(path: Path, cwd: Path | None = None) -> Path:
+    cwd = cwd or Path.cwd()
+    return path.relative_to(cwd) if path.is_relative_to(cwd) else path
 
 
 def resume_override(path: Path) -> str:
-    """Quoted for Hydra, where the path has a character that it would read as syntax."""
-    text = str(shown_path(path))
-    if not re.fullmatch(r"[\w./-]*[/a-z-][\w./-]*", text, re.ASCII):
-        text = "'" + text.replace("'", "\\'").replace("${", "\\${") + "'"
+    """Spelt so that Hydra reads back this very path, also one that looks like a number or like syntax."""
+    text = path.as_posix()
+    if text[0] == "~" or ("/" not in text and (text.lower() in NOT_TEXT or not text[0].isalpha())):
+        text = f"./{text}"
+    if not re.fullmatch(r"[\w./:-]+", text, re.ASCII):
+        # OmegaConf's escapes, and then Hydra's around them
+        text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+        text = "'" + re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + (found[2] and "\\'"), text) + "'"
     return f"resume={text}"

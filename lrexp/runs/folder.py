@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,8 @@ OUTPUTS = (
     RESULT,
 )
 
+EVENTS = "events.out.tfevents.*"
+
 ROWS_AT_ONCE = 100_000
 
 
@@ -48,9 +51,27 @@ ROWS_AT_ONCE = 100_000
 class RunFolder:
     path: Path
 
+    def outputs(self) -> list[str]:
+        """The names of the files that a run has written here, the result last."""
+        return [*sorted(file.name for file in self.path.glob(EVENTS)), *filter(self.has, OUTPUTS)]
+
+    def files(self, with_record: bool = True) -> list[Path]:
+        """The outputs, the origin, and Hydra's record of the config."""
+        record = self.path.glob(".hydra/*") if with_record else ()
+        return list(
+            filter(Path.is_file, [*(self.path / name for name in (ORIGIN, *self.outputs())), *record])
+        )
+
+    def belongs_to(self, origin: Origin) -> bool:
+        """Whether this very job has started here before."""
+        with suppress(InputError):
+            before = self.origin()
+            return (before.launch, before.job) == (origin.launch, origin.job)
+        return False
+
     def clear(self, keep: Collection[str] = ()) -> None:
         """Remove an earlier run's files, so that a reused folder never mixes two runs."""
-        for name in reversed(OUTPUTS):
+        for name in reversed(self.outputs()):
             if name not in keep:
                 (self.path / name).unlink(missing_ok=True)
 

@@ -1,23 +1,60 @@
-"""Keeps what a folder held when a new run is sent to it."""
+"""Copies of the runs that a folder has held. No copy is ever changed or deleted.
 
+The latest is `.previous`. The earlier ones are `.previous-1`, `.previous-2` and so on, the oldest first.
+"""
+
+import filecmp
 import shutil
+from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 
-from lrexp.runs.folder import CHECKPOINT, ORIGIN, OUTPUTS, TRACE, RunFolder
+from lrexp.errors import WriteError
+from lrexp.runs.folder import CHECKPOINT, STABLE, TRACE
 
 PREVIOUS = ".previous"
 
 
-def keep_previous(path: Path, runs: list[RunFolder], more: tuple[str, ...]) -> bool:
-    """Copies the files of these runs, and `more` of the folder's own, if any of them holds work."""
-    if not any(run.has(TRACE) or run.has(CHECKPOINT) for run in runs):
+def keep_previous(folder: Path, files: Sequence[Path]) -> bool:
+    """Copies files that lie in the folder to `.previous`. Returns False where they hold no run's results."""
+    if not any(file.name in (TRACE, CHECKPOINT, STABLE) for file in files):
         return False
-    files = [path / name for name in more]
-    for run in runs:
-        files += [*(run.path / name for name in (ORIGIN, *OUTPUTS)), *run.path.glob(".hydra/*")]
-    shutil.rmtree(path / PREVIOUS, ignore_errors=True)
-    for file in filter(Path.is_file, files):
-        copy = path / PREVIOUS / file.relative_to(path)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
+    names = _names(folder, files)
+    latest, partial = folder / PREVIOUS, folder / f"{PREVIOUS}.partial"
+    if not _differing(folder, names):
+        return True
+    try:
+        shutil.rmtree(partial, ignore_errors=True)
+        _copy(names, folder, partial)
+        if latest.is_dir():
+            numbered = (folder / f"{PREVIOUS}-{number}" for number in count(1))
+            latest.rename(next(path for path in numbered if not path.exists()))
+        partial.rename(latest)
+    except OSError as error:
+        cause = f"{error.strerror}. The earlier run has to be copied there first, and is left as it was"
+        raise WriteError(error.errno, cause, str(latest)) from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
     return True
+
+
+def restore_previous(folder: Path, files: Sequence[Path]) -> None:
+    """Brings back those of the kept files that are gone or have changed."""
+    _copy(_differing(folder, _names(folder, files)), folder / PREVIOUS, folder)
+
+
+def _differing(folder: Path, names: Sequence[str]) -> list[str]:
+    """Those that are not the same in the folder and in `.previous`."""
+    filecmp.clear_cache()  # which trusts a file's size and time
+    _, changed, missing = filecmp.cmpfiles(folder, folder / PREVIOUS, names, shallow=False)
+    return [*changed, *missing]
+
+
+def _names(folder: Path, files: Sequence[Path]) -> list[str]:
+    return [str(file.relative_to(folder)) for file in files]
+
+
+def _copy(names: Sequence[str], source: Path, target: Path) -> None:
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / name, target / name)

@@ -1,7 +1,7 @@
 """A sweep's settings: the values of the swept keys other than `seed`, each with its jobs."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -17,6 +17,8 @@ class Setting:
     jobs: list[Job]
     # For each seed that finished
     scores: dict[object, float]
+    # Its jobs that stopped or failed and were not made up for, or that ended without a finite metric
+    unscored: list[Job]
 
     @cached_property
     def diverged(self) -> int:
@@ -24,8 +26,24 @@ class Setting:
 
     @cached_property
     def mean(self) -> float | None:
-        """None where it cannot be ranked: one diverged seed rules a setting out."""
-        return fmean(self.scores.values()) if self.scores and not self.diverged else None
+        """None where it cannot be ranked. The mean of the seeds that went well would flatter a setting."""
+        return fmean(self.scores.values()) if self.scores and not (self.diverged or self.unscored) else None
+
+    @property
+    def was_tried(self) -> bool:
+        """Whether its peak is known to be good or bad. A job that stopped or failed shows neither."""
+        return (
+            self.mean is not None
+            or self.diverged > 0
+            or any(j.result.status == "done" for j in self.unscored)
+        )
+
+    @property
+    def why_unranked(self) -> str:
+        """As in "1 diverged, 2 failed"."""
+        statuses = ["diverged"] * self.diverged + [job.result.status for job in self.unscored]
+        counts = Counter("without a score" if status == "done" else status for status in statuses)
+        return ", ".join(f"{count} {what}" for what, count in counts.items()) or "not trained"
 
     @property
     def peak(self) -> float | None:
@@ -59,5 +77,12 @@ def ranked_settings(sweep: Sweep) -> list[Setting]:
         for job in jobs:
             if (score := sweep.score(job)) is not None:
                 by_seed[job.origin.value("seed")].append(score)
-        settings.append(Setting(json.loads(values), jobs, {seed: fmean(s) for seed, s in by_seed.items()}))
+        unscored = [
+            job
+            for job in jobs
+            if (job.result.status == "done" and sweep.score(job) is None)
+            or (job.result.status in ("stopped", "failed") and job.origin.value("seed") not in by_seed)
+        ]
+        scores = {seed: fmean(each) for seed, each in by_seed.items()}
+        settings.append(Setting(json.loads(values), jobs, scores, unscored))
     return sorted(settings, key=lambda setting: sweep.metric.cost(setting.mean))

@@ -1,9 +1,12 @@
 """A sweep's jobs, read from their folders."""
 
+import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -77,17 +80,26 @@ class Sweep:
         ]
 
 
+def name_jobs(numbers: Iterable[int]) -> str:
+    """As in "jobs 0-5, 9"."""
+    ordered = sorted(numbers)
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])]
+    spans = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"job{'s' if len(ordered) > 1 else ''} {spans}"
+
+
 def is_sweep(path: Path) -> bool:
-    return (path / SWEEP).is_file()
+    # os.path, because its functions do not raise on a name that no file could have
+    return os.path.isfile(path / SWEEP)  # noqa: PTH113
 
 
-def origins(path: Path, launch: Launch) -> list[tuple[RunFolder, Origin]]:
-    folders = (
-        RunFolder(found.parent)
-        for found in path.rglob(ORIGIN)
-        if PREVIOUS not in found.relative_to(path).parts
-    )
-    found = ((folder, folder.origin()) for folder in folders)
+def origins(path: Path, launch: Launch, skip_damaged: bool = False) -> list[tuple[RunFolder, Origin]]:
+    """The jobs of this launch in and below a folder, in order."""
+    found = []
+    for file in path.rglob(ORIGIN):
+        if not any(part.startswith(PREVIOUS) for part in file.relative_to(path).parts):
+            with suppress(InputError) if skip_damaged else nullcontext():
+                found.append((RunFolder(file.parent), RunFolder(file.parent).origin()))
     return sorted((pair for pair in found if pair[1].launch == launch.id), key=lambda pair: pair[1].job or 0)
 
 

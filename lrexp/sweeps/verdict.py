@@ -1,13 +1,14 @@
 """What won a sweep, what is tied with it, and what limits that answer."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from lrexp.runs.commands import command_line, key_of
 from lrexp.runs.files import write_json
+from lrexp.sweeps.limits import limits, some_of
 from lrexp.sweeps.metric import Metric
 from lrexp.sweeps.settings import Setting, ranked_settings
 from lrexp.sweeps.sweep import Sweep
@@ -33,10 +34,7 @@ class Verdict:
     @cached_property
     def contenders(self) -> list[Setting]:
         """Each family of settings at its own best peak."""
-        firsts: dict[str, Setting] = {}
-        for setting in self.settings:
-            firsts.setdefault(setting.family, setting)
-        return list(firsts.values())
+        return _contenders(self.settings)
 
     def edge(self, setting: Setting) -> str | None:
         return _edge(setting, self.settings)
@@ -46,6 +44,12 @@ class Verdict:
             "metric": self.metric.name,
             "best": self.best and self.best.values,
             "tied": [setting.values for setting in self.tied],
+            "seeds": len(self.best.scores) if self.best else 0,
+            "unranked": [
+                {"setting": setting.values, "reason": setting.why_unranked}
+                for setting in self.settings
+                if setting.mean is None
+            ],
             "warnings": [{"id": name, "message": message} for name, message in self.warnings.items()],
         }
         write_json(path / VERDICT, fields)
@@ -55,7 +59,7 @@ def judge(sweep: Sweep) -> Verdict:
     settings = ranked_settings(sweep)
     ranked = [setting for setting in settings if setting.mean is not None]
     if not ranked:
-        return Verdict(sweep.metric, settings, None, [], {})
+        return Verdict(sweep.metric, settings, None, [], limits(sweep, settings))
     best = ranked[0]
     within_noise = indistinguishable(_costs(ranked, sweep.metric))
     tied = [
@@ -64,20 +68,32 @@ def judge(sweep: Sweep) -> Verdict:
         if index and ((within_noise and within_noise[index]) or _all_but_equal(best, setting))
     ]
     warnings, next_sweep = {}, None
+    rivals = _rivals_at_edge(best, settings)
     if edge := _edge(best, settings):
         peaks = ",".join(f"{peak:.3g}" for peak in _beyond(best, edge))
         warnings["grid-edge"] = (
             f"The best peak, {best.peak:g}, is the {edge} that was tried, so a better one may lie beyond it. "
-            f"Sweep lr={peaks} next."
-        )
+            f"Sweep lr={peaks} next. {rivals}"
+        ).strip()
         next_sweep = _with_peaks(sweep, best, peaks)
+    elif rivals:
+        warnings["rival-edge"] = rivals
     if within_noise is None:
         warnings["single-seed"] = "One seed cannot tell a difference from noise. Add seed=0,1,2."
-    if unequal := list(_unequal_budgets(ranked)):
-        warnings["unequal-budget"] = (
-            f"The jobs differ in {' and in '.join(unequal)}, so the winner may only have trained on more."
-        )
-    return Verdict(sweep.metric, settings, best, tied, warnings, next_sweep)
+    return Verdict(sweep.metric, settings, best, tied, warnings | limits(sweep, settings), next_sweep)
+
+
+def _contenders(settings: Sequence[Setting]) -> list[Setting]:
+    firsts: dict[str, Setting] = {}
+    for setting in settings:
+        firsts.setdefault(setting.family, setting)
+    return list(firsts.values())
+
+
+def _rivals_at_edge(best: Setting, settings: Sequence[Setting]) -> str:
+    rivals = (each for each in _contenders(settings) if each is not best)
+    found = [f"{each.label} (its {edge} peak)" for each in rivals if (edge := _edge(each, settings))]
+    return f"These may do better at a peak that was not tried: {some_of(found)}." if found else ""
 
 
 def _all_but_equal(best: Setting, other: Setting) -> bool:
@@ -99,7 +115,7 @@ def _costs(ranked: Sequence[Setting], metric: Metric) -> list[Costs]:
 
 
 def _edge(setting: Setting, settings: Sequence[Setting]) -> str | None:
-    tried = (each for each in settings if each.family == setting.family and (each.scores or each.diverged))
+    tried = (each for each in settings if each.family == setting.family and each.was_tried)
     peaks = {each.peak for each in tried if each.peak is not None}
     if len(peaks) < 2 or setting.mean is None:
         return None
@@ -119,11 +135,3 @@ def _with_peaks(sweep: Sweep, best: Setting, peaks: str) -> str | None:
         if key_of(override) not in ("lr", "resume", "hydra.sweep.dir")
     ]
     return command_line("-m", *launch.flags, *kept, f"lr={peaks}") if launch.grid else None
-
-
-def _unequal_budgets(ranked: Sequence[Setting]) -> Iterator[str]:
-    origins = [job.origin for setting in ranked for job in setting.jobs if job.result.status == "done"]
-    if len({origin.total_steps for origin in origins}) > 1:
-        yield "length"
-    if len({(origin.value("batch_size"), origin.value("accumulate")) for origin in origins}) > 1:
-        yield "batch size"

@@ -155,3 +155,9 @@ def _restore_optimizer(saved: Mapping[str, Any], optimizer: Optimizer) -> None:
         for old, new in zip(saved["param_groups"], optimizer.param_groups, strict=True)
     ]
     optimizer.load_state_dict({**saved, "param_groups": groups})
+    # A fused update pairs numbers by their place in memory, so the state must be laid out as its weight is.
+    for weight, state in optimizer.state.items():
+        for key, value in state.items():
+            like_weight = isinstance(value, torch.Tensor) and value.shape == getattr(weight, "shape", None)
+            if like_weight and not value.is_sparse and value.stride() != weight.stride():
+                state[key] = torch.empty_like(weight, dtype=value.dtype).copy_(value)

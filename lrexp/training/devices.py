@@ -58,5 +58,5 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def can_fuse(device: torch.device) -> bool:
-    """Whether torch has single-kernel AdamW and SGD updates for this device."""
+    """Whether torch has a single-kernel AdamW update for this device."""
     return device.type in ("cpu", "cuda") and torch.__version__ >= "2.4"

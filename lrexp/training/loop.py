@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lrexp.training.batches import Batch
 from lrexp.training.task import batch_loss
-from lrexp.training.tracing import used_rates
+from lrexp.training.tracing import step_scheduler, used_rates
 from lrexp.training.trainee import PRECISIONS, Trainee
 
 # Each skipped update halves the scale. Gradients that overflow even this small are not finite at any scale.
@@ -54,10 +54,10 @@ def train(trainee: Trainee, updates: int, stopping: Callable[[], bool]) -> None:
             loss = _gradients(trainee, islice(batches, recipe.accumulate))
             used = used_rates(trainee.optimizer)
             tried += 1
-            if _update(trainee) or trainee.diverged:
+            if _try_update(trainee) or trainee.diverged:
                 rates += used
                 losses.append(loss)
-                trainee.scheduler.step()
+                step_scheduler(trainee.scheduler)
     finally:
         trainee.position = trainee.order.after(trainee.position, tried)
         trainee.record(rates, torch.stack(losses).tolist() if losses else [])
@@ -77,6 +77,17 @@ def _gradients(trainee: Trainee, batches: Iterable[Batch]) -> Tensor:
         total = loss.detach() if total is None else total + loss.detach()
     assert total is not None
     return total
+
+
+def _try_update(trainee: Trainee) -> bool:
+    try:
+        return _update(trainee)
+    except RuntimeError as error:
+        # A step size beyond the weights' type. A fused update makes them infinite, and the others raise.
+        if "without overflow" not in str(error):
+            raise
+        trainee.diverged = True
+        return False
 
 
 def _update(trainee: Trainee) -> bool:

@@ -20,6 +20,8 @@ class Task:
 
     `param_groups` are torch's, where a group may carry `lr_scale`, its share of `lr`.
     Each of the `metrics` is called as `loss` is, and reported as `val_<name>`.
+    `stackable=True` vouches that nothing in the task changes in training but the model's parameters and
+    buffers, so that a sweep may train its jobs as one model. False forbids that. By default lrexp decides.
     """
 
     model: nn.Module
@@ -28,6 +30,7 @@ class Task:
     loss: Measure
     param_groups: Iterable[Mapping[str, Any]] | None = None
     metrics: Mapping[str, Measure] | None = None
+    stackable: bool | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, nn.Module):
@@ -38,6 +41,8 @@ class Task:
         _check_data("val", self.val)
         if not isinstance(self.metrics, Mapping | None):
             raise _wrong("metrics", self.metrics, "a dict from names to functions")
+        if not isinstance(self.stackable, bool | None):
+            raise _wrong("stackable", self.stackable, "True, False or None")
         if "loss" in (self.metrics or {}):
             raise InputError("The task has a metric named loss, which would hide val_loss. Rename it.")
         for name, measure in measures(self).items():

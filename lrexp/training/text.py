@@ -5,6 +5,7 @@ from pathlib import Path
 
 import charset_normalizer
 import numpy as np
+import psutil
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -19,6 +20,7 @@ DATA = Path(__file__).parent / "data" / "shakespeare.txt.xz"
 MAX_BYTES = 2**28
 # One passage in so many is kept for validation.
 HOLD_OUT = 20
+MAX_DEPTH = 1000
 
 
 class Block(nn.Module):
@@ -83,6 +85,20 @@ def _read(path: str | None) -> str:
     return found.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def _check_size(width: int, depth: int, heads: int, context: int) -> None:
+    """Before the model is built, which for too large a one takes minutes or gets the process killed."""
+    if depth > MAX_DEPTH:
+        raise SettingError({"depth": depth}, f"is over the limit of {MAX_DEPTH:,} blocks. Give fewer.")
+    # The weights in float32, and the attention over one passage
+    needed = depth * (4 * 12 * width**2 + 4 * heads * context**2)
+    if needed > (memory := psutil.virtual_memory().total):
+        raise SettingError(
+            {"width": width, "depth": depth, "context": context},
+            f"need at least {needed / 2**30:,.0f} GiB of memory, and there are {memory / 2**30:,.0f}. "
+            "Lower them.",
+        )
+
+
 def text(path: str | None = None, width: int = 64, depth: int = 2, heads: int = 4, context: int = 32) -> Task:
     width, depth = values.whole("width", width), values.whole("depth", depth)
     heads, context = values.whole("heads", heads), values.whole("context", context)
@@ -90,6 +106,7 @@ def text(path: str | None = None, width: int = 64, depth: int = 2, heads: int = 
         raise SettingError(
             {"width": width, "heads": heads}, "do not fit. Give a width that the heads divide."
         )
+    _check_size(width, depth, heads, context)
     alphabet, codes = np.unique(
         np.frombuffer(_read(path).encode("utf-32-le"), np.uint32), return_inverse=True
     )

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 CUSTOM = "schedule=custom +schedule.scheduler={_target_:torch.optim.lr_scheduler."
@@ -34,6 +36,14 @@ CUSTOM = "schedule=custom +schedule.scheduler={_target_:torch.optim.lr_scheduler
         ("schedule.min_lr_ratio=2", "puts the floor above the peak"),
         ("schedule.total_steps=5", "is not the run's (660)"),
         ("lr=nan", "lr=nan is not a finite number"),
+        ("lr=1e39 optimizer=sgd", "lr=1e+39 does not fit into float32"),
+        ("schedule=rangetest schedule.end_lr=1e308", "schedule.end_lr=1e+308 does not fit into float32"),
+        (
+            "task=text task.width=100000",
+            "task.width=100000 and task.depth=2 and task.context=32 need at least",
+        ),
+        ("task=text task.context=500000 task.heads=64", "GiB of memory"),
+        ("task=text task.depth=100000000", "task.depth=100000000 is over the limit"),
         ("lr=fast", "lr=fast has the wrong type"),
         ("lr=1,2", "--multirun"),
         ("lr", "Cannot parse the override lr"),
@@ -73,8 +83,43 @@ def test_bad_input_stops_before_training(words, message, run, tmp_path):
     assert not list(tmp_path.rglob("trace.csv"))
 
 
-def test_a_folder_that_cannot_be_written_gets_no_traceback(run, tmp_path):
+@pytest.mark.parametrize("name", ["file", "file/run", "x" * 300])
+@pytest.mark.parametrize(
+    "words", ["hydra.run.dir={}", "-m hydra.sweep.dir={}", "-m hydra.sweep.subdir=../{}"]
+)
+@pytest.mark.filterwarnings("error")
+def test_a_folder_that_cannot_be_made_gets_one_line(words, name, run, tmp_path):
     (tmp_path / "file").touch()
-    refused = run("hydra.run.dir=file/run", status=1)
-    assert "file/run" in refused.err
-    assert "Traceback" not in refused.err
+    (line,) = run(*words.format(name).split(), status=1).err.splitlines()
+    assert line.startswith(f"error: Cannot write {tmp_path / name}: ")
+
+
+@pytest.mark.parametrize("words", ["optimizer=sgd optimizer.weight_decay=1e38", "optimizer.fused=false"])
+def test_a_step_size_beyond_float32_is_divergence(words, run, no_plots):
+    done = run(*words.split(), "lr=3e38", "schedule.warmup=0", "steps=5", "baselines=[]")
+    assert (done.json()["status"], done.err) == ("diverged", "")
+
+
+@pytest.mark.parametrize("words", ["seed=0", "dry_run=true", "-m seed=0,1"])
+def test_a_scheduler_that_raises_is_named(words, run, no_plots):
+    too_short = (CUSTOM + "OneCycleLR,max_lr:0.1,total_steps:5}").split()
+    failed = run(*words.split(), *too_short, "steps=9", "baselines=[]", status=1)
+    assert "The scheduler OneCycleLR raised ValueError: Tried to step" in failed.err
+    assert "Traceback" not in failed.err
+
+
+def test_a_model_that_does_not_fit_gets_a_message(run, mine):
+    failed = run(*mine(width=10**15), status=1)
+    assert failed.err.startswith("error: Out of memory")
+    assert "Traceback" not in failed.err
+
+
+@pytest.mark.parametrize("words", [["seed=0"], ["-m", "seed=0,1", "hydra.sweep.dir=out"]])
+def test_a_closed_pipe_costs_no_file(words, python, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    both = {"stderr": writer} if "-m" in words else {}
+    process = python("-u", "-m", "lrexp.run", *words, "steps=5", "hydra.run.dir=out", stdout=writer, **both)
+    os.close(writer)
+    assert (process.communicate()[1] or "", process.returncode) == ("", 0)
+    assert (tmp_path / "out/report.html").is_file()

@@ -189,3 +189,24 @@ def test_a_log_and_a_config_serve_as_baselines(run, no_plots, tmp_path):
     assert run("schedule=linear", "schedule.warmup=0", *words).comparisons["state.json"]["match"]
     deepspeed = ("schedule=deepspeed_decay", "schedule.warmup=2", "schedule.start_factor=0")
     assert run(*deepspeed, *words).comparisons["ds.json"]["match"]
+
+
+def test_a_users_option_wins_over_a_built_in_one(run, own, no_plots, tmp_path):
+    halving = "_target_: torch.optim.lr_scheduler.ExponentialLR\ngamma: 0.5"
+    flag = own(schedule_linear=halving, optimizer_sgd="_target_: torch.optim.Adagrad")
+    (tmp_path / "my_conf/config.yaml").write_text("another_projects_key: 1")
+    words = (flag, "schedule=linear", "optimizer=sgd", "lr=1", "steps=4", "baselines=[linear]")
+    stopped = run(*words, "stop_after=2")
+    for done in (run(f"resume={stopped.path}"), run("-m", *words).job(0)):
+        assert done.column("lr") == [1, 0.5, 0.25, 0.125]
+        assert done.comparisons["linear"]["match"]
+        assert "Adagrad" in (done.path / ".hydra/config.yaml").read_text()
+    assert run(*words[1:], "schedule.warmup=0").column("lr") == [1, 0.75, 0.5, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("words", "warned"),
+    [("decay=50%", True), ("decay=90%", False), ("decay=50% schedule.min_lr_ratio=0.1", False)],
+)
+def test_a_single_run_is_warned_only_of_a_long_stay_at_0(words, warned, run, no_plots):
+    assert ("leaves the rate at" in run(*f"schedule.{words}".split(), *QUICK, "dry_run=true").err) == warned

@@ -213,13 +213,3 @@ def test_a_config_file_that_was_edited_is_named(run, own, tmp_path):
     resumed = run(f"resume={stopped.path}", "epochs=1")
     assert resumed.err.startswith("warning: lr=0.01 has become lr=0.5 in a config file")
     assert (resumed.err.count("warning"), resumed.json()["steps"]) == (1, 22)
-
-
-@pytest.mark.parametrize("words", [["schedule=wsd"], ["-m", "seed=0,1"]])
-def test_a_folder_that_is_used_again_keeps_a_copy_of_its_run(words, run, mine):
-    first = run(*mine(), *words, "steps=8")
-    again = [f"hydra.run.dir={first.path}", f"hydra.sweep.dir={first.path}", *mine(), *words]
-    assert ".previous" in run(*again, "dry_run=true").err
-    resumed = run(f"resume={first.path}/.previous")
-    kept = resumed.job(1) if "-m" in words else resumed
-    assert (kept.json()["status"], kept.json()["steps"]) == ("done", 8)

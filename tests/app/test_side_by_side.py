@@ -33,7 +33,7 @@ def test_they_give_what_one_stack_gives_and_each_warning_once(run, mine, cores):
 
 
 def test_data_that_streams_stays_in_one_process(run, mine):
-    assert run(*FOUR, *mine(stream=True), "steps=6").err == "Stacked: jobs 0-3, on cpu.\n"
+    assert run(*FOUR, *mine(stream=True, stackable=True), "steps=6").err == "Stacked: jobs 0-3, on cpu.\n"
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_a_task_that_a_fork_would_break_stays_in_one_process(line, run, mine, tm
     words = (*FOUR, *mine(), "task._target_=mine.changed", "steps=6")
     with (tmp_path / "mine.py").open("a") as file:
         file.write("from concurrent.futures import ThreadPoolExecutor\n")
-        file.write(f"def changed():\n    task = build()\n    {line}\n    return task\n")
+        file.write(f"def changed():\n    task = build(stackable=True)\n    {line}\n    return task\n")
     assert run(*words).err == "Stacked: jobs 0-3, on cpu.\n"
 
 
@@ -73,7 +73,7 @@ def test_a_daemon_which_may_have_no_children_keeps_its_stack(run, mine, monkeypa
 
 
 def test_sigterm_to_one_stack_stops_the_sweep(run, mine):
-    stopped = run(*FOUR, *mine(at=20, send="SIGTERM"), "steps=200000", status=143)
+    stopped = run(*FOUR, *mine(at=20, send="SIGTERM", stackable=True), "steps=200000", status=143)
     assert statuses(stopped) == ["stopped"] * 4
 
 
@@ -98,7 +98,7 @@ def test_jobs_that_stopped_at_different_steps_resume_side_by_side(run, mine):
     ],
 )
 def test_the_jobs_of_a_stack_that_breaks_off_are_run_again(send, note, run, mine):
-    words = (*FOUR, *mine(at=20, send=send), "steps=30", "checkpoint_every=5")
+    words = (*FOUR, *mine(at=20, send=send, stackable=True), "steps=30", "checkpoint_every=5")
     broken, unbroken = run(*words), run(*words)
     assert note in broken.err
     assert note not in unbroken.err

@@ -32,6 +32,7 @@ def files(job):
 
 
 def assert_agree(stacked, basic, steps=50):
+    assert basic.rows("summary.csv")
     for number, row in enumerate(basic.rows("summary.csv")):
         ours, theirs = stacked.job(number), basic.job(number)
         assert files(ours) == files(theirs)
@@ -102,11 +103,14 @@ def test_final_losses_agree_at_a_low_peak(both):
         ({"layer": "gelu", "groups": True}, "schedule=onecycle clip_norm=0.05"),
         ({"groups": "whole"}, "clip_norm=0.05"),
         ({"groups": True}, "optimizer=sgd optimizer.momentum=0,0.8 optimizer.dampening=0.5"),
-        ({"penalty": 0.5}, "optimizer=sgd optimizer.nesterov=true optimizer.maximize=true"),
-        ({"layer": "merged"}, "lr=0.01,0.02 eval_every=7"),
+        (
+            {"penalty": 0.5, "stackable": True},
+            "optimizer=sgd optimizer.nesterov=true optimizer.maximize=true",
+        ),
+        ({"layer": "merged", "stackable": True}, "lr=0.01,0.02 eval_every=7"),
         ({"layer": "average"}, ""),
         ({"layer": "lazy"}, ""),
-        ({"stream": True}, "optimizer.weight_decay=0,1"),
+        ({"stream": True, "stackable": True}, "optimizer.weight_decay=0,1"),
         ({"split": True}, "stop_after=5,20"),
         (
             {},
@@ -157,7 +161,7 @@ def test_text_agrees(device, both):
 
 @pytest.mark.gpu
 def test_a_model_that_a_graph_cannot_record_is_still_stacked(both, mine):
-    stacked = both(*mine(layer="projection"), "lr=0.01,0.02", "steps=20", "device=cuda")
+    stacked = both(*mine(layer="projection", stackable=True), "lr=0.01,0.02", "steps=20", "device=cuda")
     assert "Not stacked" not in stacked.err
     assert torch.randn(3, device="cuda").isfinite().all()
 
@@ -175,15 +179,14 @@ def test_a_model_that_a_graph_cannot_record_is_still_stacked(both, mine):
         ({"layer": "padded"}, "", "vmap does not honour an embedding's padding_idx"),
         ({"penalty": "${seed}"}, "", "no job beside it has the same task"),
         ({"layer": "branching"}, "", "stacking failed with RuntimeError"),
+        ({"stackable": False}, "", "the task has stackable=False"),
         ({}, "precision=bf16", "a stack trains in fp32 only"),
         ({}, "hydra.job.chdir=true", "Hydra is set to give each job its own"),
     ],
 )
-def test_what_cannot_be_stacked_falls_back_with_a_note(task, words, reason, both, mine):
-    assert (
-        f"Not stacked: jobs 0-1, because {reason}"
-        in both(*mine(**task), "seed=0,1", "steps=12", *words.split()).err
-    )
+def test_what_cannot_be_stacked_falls_back_with_a_note_even_if_vouched_for(task, words, reason, both, mine):
+    notes = both(*mine(**{"stackable": True, **task}), "seed=0,1", "steps=12", *words.split()).err
+    assert f"Not stacked: jobs 0-1, because {reason}" in notes
 
 
 def test_only_like_jobs_share_a_stack(run, mine):
@@ -214,9 +217,10 @@ def test_a_float32_model_stays_so_under_another_default(optimizer, both, own, co
     assert "Not stacked" not in stacked.err
 
 
-def test_the_record_of_the_config_is_that_of_the_basic_launcher(run):
+@pytest.mark.parametrize("number", ["hydra.job.num", "hydra:job.num"])
+def test_the_record_of_the_config_is_that_of_the_basic_launcher(number, run):
     words = ("-m", "schedule=cosine,wsd", "lr=1e-3,1", "schedule.warmup=10%,1", "steps=1e1", "baselines=[]")
-    words += ("optimizer.betas=[0.8,0.9]", "dry_run=false", "hydra.sweep.subdir=${hydra.job.num}_${lr}")
+    words += ("optimizer.betas=[0.8,0.9]", "dry_run=false", "hydra.sweep.subdir=${" + number + "}_${lr}")
     stacked, basic = run(*words), run(*words, "hydra/launcher=basic")
     records = sorted(path.relative_to(basic.path) for path in basic.path.glob("*/.hydra/*"))
     assert len(records) == 24

@@ -74,7 +74,7 @@ def test_a_resumed_sweep_can_gain_seeds_and_peaks(run, mine, no_plots):
 
 
 def test_a_signal_stops_a_stack_with_its_checkpoints(run, mine, no_plots):
-    words = ("-m", *mine(at=12, send="SIGTERM"), "steps=2000", "lr=0.01,0.02")
+    words = ("-m", *mine(at=12, send="SIGTERM", stackable=True), "steps=2000", "lr=0.01,0.02")
     stopped = run(*words, status=143)
     assert statuses(stopped) == ["stopped"] * 2
     assert torch.load(stopped.path / "1/checkpoint.pt", weights_only=True)["step"] == len(

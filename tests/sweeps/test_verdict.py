@@ -1,10 +1,13 @@
+import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from lrexp.report.closing import close_sweep
 from lrexp.report.sweep_wording import sentence
 from lrexp.runs.folder import RunFolder
 from lrexp.runs.records import Origin, Result
@@ -15,7 +18,10 @@ from lrexp.sweeps.verdict import judge
 
 
 def sweep_of(scores, metric="val_loss"):
-    """From each setting, as (schedule, lr), to its seeds' scores. None stands for a seed that diverged."""
+    """From each setting, as (schedule, lr), to its seeds' scores. None stands for a seed that diverged.
+
+    A word stands for a seed with that status.
+    """
     jobs = []
     for (schedule, lr), seeds in scores.items():
         for seed, score in enumerate(seeds):
@@ -23,7 +29,10 @@ def sweep_of(scores, metric="val_loss"):
             origin = Origin(
                 [], [], {"schedule": schedule}, config, "id", len(jobs), 100, schedule == "rangetest"
             )
-            result = Result("diverged") if score is None else Result("done", 100, {metric: float(score)})
+            unfinished = score is None or isinstance(score, str)
+            result = (
+                Result(score or "diverged") if unfinished else Result("done", 100, {metric: float(score)})
+            )
             jobs.append(Job(str(len(jobs)), RunFolder(Path("none")), origin, result, []))
     launch = Launch("id", [], ["lr=1,2", "seed=0,1"], [])
     return Sweep(jobs, ["schedule", "lr", "seed"], Metric.of(metric, "auto"), [launch])
@@ -116,3 +125,57 @@ def test_each_schedule_is_compared_at_its_own_best_peak():
 def test_a_sweep_in_which_all_diverged_has_no_best():
     sweep = sweep_of({("wsd", 1.0): [None]})
     assert sentence(sweep, judge(sweep)).startswith("Nothing can be ranked")
+
+
+@pytest.mark.parametrize(
+    ("lost", "reason"),
+    [(math.nan, "without a score"), (math.inf, "without a score"), ("failed",) * 2, ("stopped",) * 2],
+)
+def test_a_setting_with_a_seed_that_has_no_score_is_never_best_or_tied(lost, reason, tmp_path):
+    scores = {("wsd", 3.0): [0.1, lost, lost], ("wsd", 2.0): [1, 1.1, 1.2], ("wsd", 1.0): [1, 1.1, lost]}
+    close_sweep(sweep_of(scores), tmp_path)
+    verdict = json.loads((tmp_path / "verdict.json").read_text())
+    assert (verdict["best"]["lr"], verdict["tied"], verdict["seeds"]) == (2, [], 3)
+    assert [(each["setting"]["lr"], each["reason"]) for each in verdict["unranked"]] == [
+        (3, f"2 {reason}"),
+        (1, f"1 {reason}"),
+    ]
+    (warning,) = verdict["warnings"]
+    assert warning["id"] == "incomplete"
+    assert f"schedule=wsd lr=3 (2 {reason})" in warning["message"]
+    assert warning["message"] in (tmp_path / "report.html").read_text()
+
+
+def test_a_verdict_without_a_best_says_why():
+    assert list(judge(sweep_of({("wsd", 1.0): [0.1, "failed"]})).warnings) == ["incomplete"]
+
+
+def test_a_stopped_seed_that_a_joined_sweep_finished_counts():
+    stopped, finished = sweep_of({("wsd", 1.0): [1, "stopped"]}), sweep_of({("wsd", 1.0): [1, 3]})
+    verdict = judge(replace(stopped, jobs=[*stopped.jobs, *finished.jobs]))
+    assert (verdict.best.mean, verdict.warnings) == (2, {})
+
+
+def test_settings_with_other_seeds_are_flagged():
+    assert list(judge(sweep_of({("wsd", 1.0): [1], ("cosine", 1.0): [2, 3]})).warnings) == ["unequal-seeds"]
+
+
+def test_a_rival_at_the_edge_of_its_peaks_is_flagged():
+    scores = {("wsd", 1.0): [3, 3], ("wsd", 2.0): [1, 1], ("wsd", 3.0): [3, 3]}
+    verdict = judge(sweep_of(scores | {("cosine", lr): [5 - lr] * 2 for lr in (1.0, 2.0, 3.0)}))
+    assert list(verdict.warnings) == ["rival-edge"]
+    assert "schedule=cosine lr=3 (its highest peak)" in verdict.warnings["rival-edge"]
+
+
+def test_different_tasks_are_flagged(run, mine, no_plots):
+    verdict = run("-m", *mine(), "task=mine,digits", "steps=6").json("verdict.json")
+    assert [each["id"] for each in verdict["warnings"]] == ["single-seed", "different-tasks"]
+
+
+def test_a_decay_that_was_meant_for_wsd_is_flagged(run, no_plots):
+    sweep = run("-m", "schedule=cosine,wsd", "schedule.decay=10%", "steps=100", "baselines=[]")
+    assert sweep.job(0).column("lr").count(0) == 85
+    warning = "schedule.decay=10% leaves the rate at 0 for the last 85% of the run. For cosine and linear"
+    assert f"warning in job 0: {warning}" in sweep.err
+    assert "For wsd, it is" in sweep.err
+    assert sweep.json("verdict.json")["warnings"][-1]["message"].startswith(f"In job 0: {warning}")

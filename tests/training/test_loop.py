@@ -9,16 +9,17 @@ WEIGHT = """
 import torch, lrexp
 from torch.utils.data import TensorDataset
 
-def build(overflow=(), slope=1.0):
+def build(overflow=(), slope=1.0, late=None):
     model = torch.nn.Embedding(1, 1)
     torch.nn.init.zeros_(model.weight)
+    model.second = torch.nn.Parameter(torch.zeros(()))
     calls = []
 
     def loss(output, target):
         calls.append(None)
         if len(calls) in overflow and output.requires_grad:
             output.register_hook(lambda gradient: gradient * torch.inf)
-        return slope * output.mean()
+        return slope * output.mean() + (model.second if late and len(calls) > late else 0)
 
     rows = TensorDataset(torch.zeros(8).long(), torch.zeros(8))
     return lrexp.Task(model, rows, rows, loss)
@@ -110,3 +111,19 @@ def test_the_host_does_not_wait_for_the_gpu_at_each_step(words, run):
     few = waits(200)
     assert few > 0
     assert waits(1200) - few <= 1000 / 40
+
+
+@pytest.mark.parametrize("fused", ["null", "true"])
+@pytest.mark.parametrize(
+    ("words", "val_loss"),
+    [
+        # Momenta of 1, 1.5, 1.75 and 1.875, at rates of 1, 0.75, 0.5 and 0.25
+        ("precision=fp16 +task.overflow=[1]", -3.46875),
+        # A second weight joins for the last two updates, with momenta of 1 and 1.5.
+        ("+task.late=2", -3.46875 - 0.875),
+    ],
+)
+def test_sgds_momentum_starts_at_a_weights_first_applied_gradient(words, val_loss, fused, weight):
+    done = weight("steps=4", "optimizer.momentum=0.5", f"optimizer.fused={fused}", *words.split())
+    assert done.json()["val_loss"] == val_loss
+    assert ("optimizer.fused=true has no effect" in done.err) == (fused == "true")

@@ -3,11 +3,13 @@
 import multiprocessing
 import sys
 import threading
+from pathlib import Path
 
 import psutil
 import torch
 from tqdm import TMonitor
 
+from lrexp.runs.locks import LOCK
 from lrexp.training.trainee import Subject
 
 
@@ -15,7 +17,8 @@ def _threads_and_files() -> set[object]:
     if sys.platform != "linux":
         return set()
     threads = (thread for thread in threading.enumerate() if not isinstance(thread, TMonitor))
-    return {*threads, *((file.fd, file.path) for file in psutil.Process().open_files())}
+    files = (file for file in psutil.Process().open_files() if Path(file.path).name != LOCK)
+    return {*threads, *((file.fd, file.path) for file in files)}
 
 
 # This module is loaded before the user's are.

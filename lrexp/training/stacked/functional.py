@@ -27,7 +27,10 @@ class FunctionalPass:
         self.whole = _WithLoss(task)
         self.originals = [weight for weight in task.model.parameters() if weight.requires_grad]
         self.leaves = {name: view.detach().requires_grad_() for name, view in weights.trained.items()}
-        self.tensors = {f"model.{name}": each for name, each in (self.leaves | weights.others).items()}
+        # Those that the first batch did not use, and that the stack therefore does not update
+        self.unused = {name: weights.others[name].detach().requires_grad_() for name in weights.unused}
+        named = self.leaves | weights.others | self.unused
+        self.tensors = {f"model.{name}": each for name, each in named.items()}
 
     def _loss(self, tensors: dict[str, Tensor], inputs: Any, targets: Any) -> Tensor:
         loss: Tensor = functional_call(self.whole, tensors, (inputs, targets))
@@ -36,10 +39,11 @@ class FunctionalPass:
     def __call__(self, inputs: Any, targets: Any) -> tuple[Tensor, dict[str, Tensor]]:
         losses = vmap(self._loss)(self.tensors, inputs, targets)
         # The jobs share no weight, so the gradient of the sum holds that of each.
-        wanted = [*self.leaves.values(), *self.originals]
+        wanted = [*self.leaves.values(), *self.unused.values(), *self.originals]
         gradients = torch.autograd.grad(losses.sum(), wanted, allow_unused=True)
-        if any(each is not None for each in gradients[len(self.leaves) :]):
+        used = [each is not None for each in gradients]
+        if any(used[-len(self.originals) :]):
             raise NotStackable("the task keeps its own references to the model's weights")
-        if any(each is None for each in gradients[: len(self.leaves)]):
+        if not all(used[: len(self.leaves)]) or any(used[len(self.leaves) :]):
             raise NotStackable("the model does not use the same weights in every batch")
         return losses.detach(), dict(zip(self.leaves, gradients, strict=False))

@@ -40,8 +40,10 @@ class Replayed:
     def _record(self, inputs: tuple[Tensor, ...]) -> None:
         """This runs nothing. It fails for a model that needs the host in mid-pass, which goes on without."""
         self.inputs, graph = [each.clone() for each in inputs], torch.cuda.CUDAGraph()
+        # A capture that fails leaves its own stream current, so this puts the main one back.
+        main = torch.cuda.stream(torch.cuda.current_stream(self.device))
         try:
-            with torch.cuda.device(self.device), torch.cuda.graph(graph, stream=self.stream):
+            with torch.cuda.device(self.device), main, torch.cuda.graph(graph, stream=self.stream):
                 self.output = self.update(*self.inputs)
         except RuntimeError:
             return

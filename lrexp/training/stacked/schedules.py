@@ -5,9 +5,9 @@ from collections.abc import Hashable
 import numpy as np
 
 from lrexp.stepping.groups import Group
-from lrexp.stepping.scheduler import CurveScheduler
 from lrexp.traces.trace import Floats
 from lrexp.training.stacked.survey import NotStackable, shared_settings
+from lrexp.training.tracing import is_built_in
 from lrexp.training.trainee import Trainee
 
 
@@ -19,7 +19,7 @@ def _settings(group: Group) -> tuple[float, float, float]:
 def step_ahead(trainee: Trainee, updates: int, known: dict[Hashable, Floats]) -> Floats:
     """Rate, momentum and weight decay, by update and group. `known` spares other seeds the work."""
     scheduler, optimizer = trainee.scheduler, trainee.optimizer
-    if not isinstance(scheduler, CurveScheduler):
+    if not is_built_in(scheduler):
         return _step_through(trainee, updates)
     now = [_settings(group) for group in optimizer.param_groups]
     key = (repr(scheduler._build), scheduler._timetable, *now)

@@ -19,6 +19,7 @@ from lrexp.training.stacked.feeds import Feeds
 from lrexp.training.stacked.functional import FunctionalPass
 from lrexp.training.stacked.graphs import Replayed
 from lrexp.training.stacked.linear import LinearPass, is_linear_classifier
+from lrexp.training.stacked.precision import full_float32
 from lrexp.training.stacked.schedules import step_ahead
 from lrexp.training.stacked.survey import DRAWS_RANDOM, NotStackable, Survey, survey
 from lrexp.training.stacked.updates import AdamWUpdate, SGDUpdate
@@ -85,14 +86,11 @@ class Stack:
         """Each seed's gradient must be the one that it gets alone. A task may hold more than its tensors."""
         # Rounding can flip a ReLU in one batch, so only a difference in two counts.
         positions = (self.position, self.template.order.after(self.position, 1))
-        tf32, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-        try:
+        with full_float32():
             if not any(map(self._agrees_at, positions)):
                 raise NotStackable(
                     "the task depends on the seed in more than the model's parameters and buffers"
                 )
-        finally:
-            torch.backends.cudnn.allow_tf32 = tf32
 
     def _agrees_at(self, position: Position) -> bool:
         before = {name: tensor.clone() for name, tensor in self.weights.others.items()}
@@ -112,11 +110,11 @@ class Stack:
 
     def train(self, updates: int) -> None:
         """So many updates of every live job. The host waits for the device once, at the end."""
+        random = randomness.capture(HOST)
         settings = self._settings(updates)
         by_group = (u.factors(*settings[:, :, u.group.index].transpose(2, 1, 0)) for u in self.updates)
         table = np.array(list(by_group), np.float32).transpose(2, 0, 1, 3)[..., None]
         factors = upload(torch.from_numpy(np.ascontiguousarray(table)), self.device)
-        random = randomness.capture(HOST)
         if self.feeds.resident is None:
             batches = self.feeds.stream(self.position, updates)
             losses = [self._update(islice(batches, self.recipe.accumulate), each) for each in factors]
@@ -125,7 +123,7 @@ class Stack:
             # The tuned path has no use for autograd's bookkeeping.
             with torch.inference_mode(self.tuned and self._replayed is None):
                 losses = list(map(self._replayed or self._from_rows, rows, factors))
-        # For the data's draws. vmap itself refuses those of the model.
+        # For the draws of data and schedulers. vmap itself refuses those of the model.
         if not randomness.unchanged(random, HOST):
             raise NotStackable(DRAWS_RANDOM)
         for update in self.updates:

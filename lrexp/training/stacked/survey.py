@@ -10,8 +10,10 @@ from torch.optim import SGD, AdamW
 
 from lrexp.training import randomness
 from lrexp.training.order import Position
+from lrexp.training.stacked.purity import MayKeepState, check_scheduler, task_constants
 from lrexp.training.task import Task, batch_loss
-from lrexp.training.trainee import Trainee
+from lrexp.training.tracing import is_built_in
+from lrexp.training.trainee import Subject, Trainee
 
 # What one update shares among its jobs. Their rates, momenta and weight decays are their own.
 SHARED_KEYS = ("eps", "amsgrad", "maximize", "nesterov")
@@ -22,6 +24,10 @@ DRAWS_RANDOM = "the task draws random numbers in training, as dropout and augmen
 
 class NotStackable(Exception):
     """Its message continues "These jobs run one by one, because ..."."""
+
+
+class SchedulerNotStackable(NotStackable):
+    """Unlike a cause in the task or the optimizer, it says nothing of the sweep's other jobs."""
 
 
 @dataclass(frozen=True)
@@ -38,34 +44,66 @@ def shared_settings(group: dict[str, Any]) -> Hashable:
     return (*map(group.get, SHARED_KEYS), float(group["betas"][1]) if "betas" in group else None)
 
 
-def signature(trainee: Trainee) -> Hashable:
-    """Jobs can share a stack where this is equal, and they have come equally far."""
+def _constants(task: Task) -> Hashable:
+    if task.stackable is False:
+        raise NotStackable("the task has stackable=False")
+    try:
+        return None if task.stackable else task_constants(task)
+    except MayKeepState as doubt:
+        raise NotStackable(
+            f"the task may keep state of its own ({doubt}). If it keeps none, pass stackable=True to Task"
+        ) from doubt
+
+
+def signature(trainee: Trainee, known: dict[Subject, Hashable]) -> Hashable:
+    """Jobs can share a stack where this is equal, and they have come equally far. It runs none of their code.
+
+    `known` spares the other jobs of a seed the work.
+    """
+    if trainee.subject not in known:
+        known[trainee.subject] = _constants(trainee.subject.task)
+    _check_parts(trainee)
     model, groups = trainee.subject.task.model, trainee.optimizer.param_groups
     shapes = tuple((name, value.shape) for name, value in (*model.named_parameters(), *model.named_buffers()))
     settings = tuple((len(group["params"]), shared_settings(group)) for group in groups)
-    return replace(trainee.recipe, seed=0), trainee.order.rows, shapes, settings
+    return replace(trainee.recipe, seed=0), trainee.order.rows, shapes, settings, known[trainee.subject]
+
+
+def check_builds(known: dict[Subject, Hashable]) -> None:
+    """A stack builds the tasks of all its seeds before it trains, where a lone job builds only its own."""
+    trained = [weight for each in known for weight in each.task.model.parameters() if weight.requires_grad]
+    if len(set(trained)) < len(trained):
+        raise NotStackable("the task returns the same model for several seeds")
+    if any(_constants(subject.task) != before for subject, before in known.items()):
+        raise NotStackable("building the task for one seed changes it for another")
 
 
 def batch_at(trainee: Trainee, position: Position) -> tuple[Any, Any]:
     return next(trainee.subject.train.batches(trainee.order.draw(position, 1), trainee.recipe.batch_size))
 
 
-def _attributes(task: Task) -> list[object]:
-    """All that a stack would share among its jobs. A tensor counts by its identity and its writes."""
-    loss = list(task.loss.modules()) if isinstance(task.loss, nn.Module) else []
-    found = [value for module in (*task.model.modules(), *loss) for value in vars(module).values()]
-    found += [buffer for module in loss for buffer in module.buffers(recurse=False)]
-    kept = (value for value in found if isinstance(value, int | float | Tensor))
-    values = [(id(value), value._version) if isinstance(value, Tensor) else value for value in kept]
-    return [*values, *map(id, task.model.buffers())]
-
-
 def _check_parts(trainee: Trainee) -> None:
     model = trainee.subject.task.model
     if type(trainee.optimizer) not in (AdamW, SGD):
         raise NotStackable(f"only AdamW and SGD can be stacked, and not {type(trainee.optimizer).__name__}")
+    optimizer = trainee.optimizer
+    hooks = (*optimizer._optimizer_step_pre_hooks.values(), *optimizer._optimizer_step_post_hooks.values())
+    if not all(getattr(hook, "__module__", "").startswith("lrexp.") for hook in hooks):
+        raise NotStackable("the optimizer has hooks")
+    if not all(group.get("decoupled_weight_decay", True) for group in optimizer.param_groups):
+        raise NotStackable("a parameter group has Adam's weight decay, and not AdamW's")
+    try:
+        if not is_built_in(trainee.scheduler):
+            check_scheduler(trainee.scheduler)
+    except MayKeepState as doubt:
+        raise SchedulerNotStackable(f"the scheduler may do more than set the rates ({doubt})") from doubt
     if any(weight.dtype != torch.float32 for weight in model.parameters()):
         raise NotStackable("the model has weights that are not float32")
+    tensors = [
+        each for each in (*model.parameters(), *model.buffers()) if each.numel() and not each.is_sparse
+    ]
+    if len({each.untyped_storage().data_ptr() for each in tensors}) < len(tensors):
+        raise NotStackable("some of the model's tensors are views of others")
     if any(weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in model.parameters()):
         raise NotStackable("the model has hooks on its gradients")
     for each in model.modules():
@@ -78,9 +116,12 @@ def _check_parts(trainee: Trainee) -> None:
             raise NotStackable("vmap does not honour an embedding's padding_idx and other options")
 
 
+def _marks(task: Task) -> list[int]:
+    return [*(weight._version for weight in task.model.parameters()), *map(id, task.model.buffers())]
+
+
 def survey(trainee: Trainee, position: Position | None = None) -> Survey:
     """Leaves the model's buffers as they were."""
-    _check_parts(trainee)
     task, device = trainee.subject.task, trainee.subject.device
     saved: dict[int, int] = {}
 
@@ -88,11 +129,11 @@ def survey(trainee: Trainee, position: Position | None = None) -> Survey:
         saved[tensor.data_ptr()] = tensor.nbytes
         return tensor
 
-    random, attributes = randomness.capture(device), _attributes(task)
+    random, marks = randomness.capture(device), _marks(task)
     buffers = [(buffer, buffer.clone()) for buffer in task.model.buffers()]
     weights = {name: weight for name, weight in task.model.named_parameters() if weight.requires_grad}
     losses = []
-    # Twice, because state that is hidden anywhere shows as another loss for the same rows
+    # Twice, to catch the plainest state in a task that was vouched for
     for _ in range(2):
         saved.clear()
         with torch.autograd.graph.saved_tensors_hooks(weigh, lambda tensor: tensor):
@@ -103,7 +144,9 @@ def survey(trainee: Trainee, position: Position | None = None) -> Survey:
             buffer.detach().copy_(before)
     if not randomness.unchanged(random, device):
         raise NotStackable(DRAWS_RANDOM)
-    if _attributes(task) != attributes or losses[0] != losses[1]:
+    if _marks(task) != marks:
+        raise NotStackable("the model changes its own weights, or replaces a buffer")
+    if losses[0] != losses[1]:
         raise NotStackable("the task keeps state of its own, such as a counter or a random generator")
     gradients = {name: each for name, each in zip(weights, found, strict=True) if each is not None}
     weight_bytes = sum(weight.nbytes for weight in task.model.parameters())

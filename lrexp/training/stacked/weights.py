@@ -53,6 +53,8 @@ class Weights:
             if name not in self.trained
         }
         self._all = self.trained | self.others
+        optimized = (weight for group in template.optimizer.param_groups for weight in group["params"])
+        self.unused = [names[each] for each in optimized if each.requires_grad and names[each] in self.others]
 
     @torch.no_grad()
     def take(self, row: int, trainee: Trainee) -> None:

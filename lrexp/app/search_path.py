@@ -1,0 +1,61 @@
+"""Where configs are found. A user's option wins over a built-in one of the same name."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import ClassVar
+
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+
+GROUPS = ("schedule", "task", "optimizer", "experiment")
+
+
+def config_folder() -> Path:
+    """Inside the package once it is installed, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
+
+
+class OptionSource(FileConfigSource):
+    """A folder's options of our groups. Its `config.yaml`, which may be another project's, stays hidden."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "options"
+
+    def is_config(self, config_path: str) -> bool:
+        return config_path.partition("/")[0] in GROUPS and super().is_config(config_path)
+
+
+class _OptionsFirst(SearchPathPlugin):
+    """Hydra itself searches `--config-dir` only after the built-in configs."""
+
+    folder: ClassVar[str | None] = None
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        if self.folder is not None:
+            path = f"{OptionSource.scheme()}://{self.folder}"
+            search_path.prepend("command-line", path, anchor=SearchPathQuery(provider="main"))
+
+
+@contextmanager
+def options_first(folder: str | None) -> Iterator[None]:
+    """Affects only a Hydra app that starts within the block."""
+    if folder is not None:
+        Plugins.instance().register(OptionSource)
+        Plugins.instance().register(_OptionsFirst)
+    _OptionsFirst.folder = folder
+    try:
+        yield
+    finally:
+        _OptionsFirst.folder = None
+
+
+def is_users_option(group: str, name: str) -> bool:
+    """Whether the running app takes this option from `--config-dir`."""
+    sources = GlobalHydra.instance().config_loader().get_sources()
+    return any(isinstance(each, OptionSource) and each.is_config(f"{group}/{name}") for each in sources)

@@ -1,0 +1,87 @@
+"""The ways in which a ranking falls short of comparing like with like."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from lrexp.sweeps.settings import Setting
+from lrexp.sweeps.sweep import Job, Sweep, name_jobs
+
+NAMED = 3
+
+
+def limits(sweep: Sweep, settings: Sequence[Setting]) -> dict[str, str]:
+    """The warnings that apply, by their ids."""
+    ranked = [setting for setting in settings if setting.mean is not None]
+    jobs = [job for setting in ranked for job in setting.jobs if job.result.status == "done"]
+    found = {
+        "incomplete": _incomplete(sweep, settings),
+        "unequal-seeds": _unequal_seeds(ranked),
+        "unequal-budget": _unequal_budget(jobs),
+        "different-tasks": _different_tasks(jobs, sweep.metric.name),
+        "changed-mid-run": _changed_mid_run(jobs),
+        "job-warning": _job_warnings(jobs),
+    }
+    return {name: message for name, message in found.items() if message}
+
+
+def some_of(items: Sequence[str]) -> str:
+    """The first few, and how many more there are."""
+    more = [f"and {len(items) - NAMED} more"] if len(items) > NAMED else []
+    return "; ".join([*items[:NAMED], *more])
+
+
+def _named(jobs: Sequence[Job]) -> str:
+    if all(job.name.isdigit() for job in jobs):
+        return name_jobs(int(job.name) for job in jobs)
+    return some_of([job.name for job in jobs])
+
+
+def _incomplete(sweep: Sweep, settings: Sequence[Setting]) -> str | None:
+    found = [f"{setting.label} ({setting.why_unranked})" for setting in settings if setting.unscored]
+    if not found:
+        return None
+    return f"Not ranked, because not every seed ended with a finite {sweep.metric.name}: {some_of(found)}."
+
+
+def _unequal_seeds(ranked: Sequence[Setting]) -> str | None:
+    if len({frozenset(setting.scores) for setting in ranked}) < 2:
+        return None
+    return "The settings did not all run with the same seeds, so the winner may only have had luckier ones."
+
+
+def _unequal_budget(jobs: Sequence[Job]) -> str | None:
+    budgets: dict[str, set[object]] = {
+        "length": {job.origin.total_steps for job in jobs},
+        "batch size": {(job.origin.value("batch_size"), job.origin.value("accumulate")) for job in jobs},
+    }
+    if unequal := [name for name, values in budgets.items() if len(values) > 1]:
+        return f"The jobs differ in {' and in '.join(unequal)}, so the winner may only have trained on more."
+    return None
+
+
+def _different_tasks(jobs: Sequence[Job], metric: str) -> str | None:
+    if len({repr([job.origin.value(key) for key in ("task._target_", "task.path")]) for job in jobs}) < 2:
+        return None
+    return f"The jobs differ in their task or its data, so their {metric} may not measure the same thing."
+
+
+def _changed_mid_run(jobs: Sequence[Job]) -> str | None:
+    changed = [job for job in jobs if job.origin.changed_at]
+    if not changed:
+        return None
+    keys = dict.fromkeys(key for job in changed for key in job.origin.changed_at)
+    unlike = ", and are ranked against jobs that do" if len(changed) < len(jobs) else ""
+    return (
+        f"Resuming changed {' and '.join(keys)} in mid-run, in {_named(changed)}. Such jobs do not follow "
+        f"their settings from step 0{unlike}. A sweep without resume= may name another winner."
+    )
+
+
+def _job_warnings(jobs: Sequence[Job]) -> str:
+    warned = defaultdict(list)
+    for job in jobs:
+        for warning in job.origin.warnings:
+            warned[warning].append(job)
+    lines = [f"In {_named(those)}: {warning}" for warning, those in warned.items()]
+    more = [f"The report has {len(lines) - NAMED} more."] if len(lines) > NAMED else []
+    return " ".join([*lines[:NAMED], *more])
