@@ -19,7 +19,8 @@ ONE_THREAD = 2**18
 @cache
 def numpy_suits_processor() -> bool:
     """On AMD's, torch's MKL leaves AVX-512 unused, and numpy's OpenBLAS does not."""
-    with suppress(OSError, KeyError), Path("/proc/cpuinfo").open("rb") as cores:
+    # Before numpy 1.26, show_config takes no mode, and torch does the work.
+    with suppress(OSError, KeyError, TypeError), Path("/proc/cpuinfo").open("rb") as cores:
         openblas = "openblas" in np.show_config(mode="dicts")["Build Dependencies"]["blas"]["name"]
         return openblas and bool(torch.backends.mkl.is_available()) and b"AuthenticAMD" in cores.read(1000)
     return False
