@@ -3,7 +3,10 @@ VENV ?= .venv
 ARGS ?= schedule=cosine
 DEVICE ?= cpu
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/python -m pip install --constraint constraints.txt --editable
+PIP = $(BIN)/python -m pip install --prefer-binary --only-binary matplotlib,numpy,scipy,torch
+# The newest wheels that constraints.txt allows. A Python that is newer than all of those takes later ones.
+install = $(PIP) --upgrade --upgrade-strategy eager --constraint constraints.txt --editable $(1) \
+	|| { echo "Trying again without the ceilings in constraints.txt."; $(PIP) --editable $(1); }
 
 .PHONY: run test lint bench
 
@@ -30,9 +33,9 @@ bench: $(VENV)/.dev
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) .
+	$(call install,.)
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(INSTALL) '.[dev]'
+	$(call install,'.[dev]')
 	touch $@
