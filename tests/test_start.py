@@ -1,0 +1,76 @@
+"""What must work on every Python, and with the lowest versions. `.ci/run` runs this file on 3.10 and 3.14."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lrexp.__main__ import main
+from lrexp.app.hydra_parser import mend_hydra_parser
+from lrexp.training.stacked.products import numpy_suits_processor
+
+ROOT = Path(__file__).parents[1]
+OWN_APP = """
+import hydra, lrexp
+lrexp.register()
+hydra.main(version_base="1.3")(lambda cfg: print(cfg.schedule._target_))()
+"""
+
+
+def test_the_main_job_trains_and_its_rates_are_clean(spawn):
+    job = spawn("schedule=cosine")
+    assert job.json()["val_accuracy"] >= 0.95
+    assert "planner_legacy" in job.page
+    assert main(["check", str(job.path / "trace.csv")]) == 0
+
+
+def test_a_stacked_sweep_names_the_best(spawn):
+    sweep = spawn("-m", "lr=1e-5,1e-2", "seed=0,1,2,3", "steps=100")
+    assert "Stacked:" in sweep.err
+    assert "Not stacked" not in sweep.err
+    assert float(sweep.json("verdict.json")["best"]["lr"]) == 0.01
+    assert sweep.page
+
+
+def test_a_resumed_run_equals_a_whole_one(run, no_plots):
+    whole, half = run("steps=40"), run("steps=40", "stop_after=20")
+    assert half.json()["steps"] == 20
+    resumed = run(f"resume={half.path}", "stop_after=null")
+    assert resumed.column("lr") == whole.column("lr")
+    assert resumed.json()["val_loss"] == whole.json()["val_loss"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "shown"),
+    [("--help", "schedule: "), ("--hydra-help", "Uninstall shell completion"), ("--cfg=job", "steps:")],
+)
+def test_hydras_flags(python, flag, shown):
+    out, err = python("-m", "lrexp.run", flag).communicate()
+    assert shown in out, err
+
+
+def test_an_app_that_registers_the_schedules_starts(python, tmp_path):
+    (tmp_path / "app.py").write_text(OWN_APP)
+    out, err = python("app.py", "+schedule=wsd").communicate()
+    assert "WSD" in out, err
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="older versions do not check a help")
+def test_only_hydras_parser_is_mended():
+    mend_hydra_parser()
+    with pytest.raises(ValueError, match="badly formed"):
+        argparse.ArgumentParser().add_argument("--share", help="50%")
+
+
+def test_a_numpy_that_does_not_describe_its_build_is_left_out(monkeypatch):
+    monkeypatch.setattr(np, "show_config", lambda: None)
+    assert not numpy_suits_processor.__wrapped__()
+
+
+def test_constraints_are_ceilings():
+    """An exact pin would stop a machine that has no wheel for it."""
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    assert [line for line in lines if not re.fullmatch(r"#.*|[\w-]+<=[\w.]+", line)] == []
