@@ -14,6 +14,8 @@ from lrexp.traces.trace import Trace, shared_rows
 
 @dataclass(frozen=True)
 class Comparison:
+    """How two traces differ. It is true only if they match."""
+
     match: bool
     first_difference: int | None = None
     # The largest difference, as a share of the first trace's peak
@@ -23,6 +25,9 @@ class Comparison:
     causes: tuple[Cause, ...] = ()
     # Why the second trace could not be had, or not be compared
     error: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.match
 
     def in_words(self) -> str:
         if self.error is not None:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from lrexp.traces.compare import compare
+from lrexp.traces.compare import Comparison, compare
 from lrexp.traces.trace import Trace
 
 
@@ -19,6 +19,20 @@ def test_the_fields_of_a_comparison():
 @pytest.mark.parametrize(("gap", "match"), [(0.9e-6, True), (1.1e-6, False)])
 def test_traces_match_within_a_millionth_of_the_peak(gap, match):
     assert compare(trace([1e-3, 5e-4, 0]), trace([1e-3, 5e-4, gap * 1e-3])).match is match
+
+
+@pytest.mark.parametrize(
+    ("other", "truth"),
+    [([1, 2, 1], True), ([1, 2, 0], False), ([1, 2, 1, 1], False)],
+    ids=["equal", "another rate", "longer"],
+)
+def test_a_comparison_is_true_only_if_it_matches(other, truth):
+    found = compare(trace([1, 2, 1]), trace(other))
+    assert bool(found) is bool(Comparison.from_json(found.to_json())) is truth
+
+
+def test_a_comparison_that_could_not_be_made_is_false():
+    assert not Comparison(match=False, error="The two traces have no step in common.")
 
 
 def test_a_difference_in_a_small_second_group_counts():
