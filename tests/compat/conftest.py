@@ -20,3 +20,9 @@ def groups_used():
 def recorded():
     """Equal to a recorded curve, to 1e-12 of its peak."""
     return lambda rates: pytest.approx(rates, rel=0, abs=1e-12 * max(rates))
+
+
+@pytest.fixture(scope="session")
+def upstream():
+    """DeepSpeed's own module of schedulers."""
+    return pytest.importorskip("deepspeed.runtime.lr_schedules")

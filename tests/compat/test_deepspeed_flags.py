@@ -164,6 +164,21 @@ def test_a_scripts_own_length_flag_serves():
     assert get_config_from_args(args)[0]["params"]["total_num_steps"] == 5000
 
 
+@pytest.mark.parametrize("part", ["", "_lr_range_test", "_1cycle", "_warmupLR", "_warmupCosineLR"])
+def test_flags_override_params_as_in_deepspeed(part, upstream, monkeypatch):
+    monkeypatch.setattr(
+        "sys.argv", ["train.py", "--cycle_max_lr", "0.5", "--warmup_type", "linear", "--mine"]
+    )
+
+    def overridden(module):
+        args, others = module.parse_arguments()
+        params = {"warmup_type": "log", "total_num_steps": 7}
+        getattr(module, f"override{part}_params")(args, params)
+        return params, others
+
+    assert overridden(ours) == overridden(upstream)
+
+
 def test_takes_a_namespace_made_by_hand():
     args = argparse.Namespace(lr_schedule="WarmupLR", warmup_max_lr=0.1, warmup_min_lr=None)
     assert get_config_from_args(args) == ({"type": "WarmupLR", "params": {"warmup_max_lr": 0.1}}, None)

@@ -1,4 +1,5 @@
 import inspect
+import io
 import json
 import pickle
 import random
@@ -15,6 +16,7 @@ from lrexp.compat import deepspeed as ours
 from lrexp.errors import ScheduleWarning
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/deepspeed.json").read_text())["cases"]
+PICKLES = json.loads((Path(__file__).parent / "deepspeed_pickles.json").read_text())["cases"]
 SHORT = {
     "LRRangeTest": {"lr_range_test_step_size": 3},
     "OneCycle": {"cycle_min_lr": 0.1, "cycle_max_lr": 1.0, "cycle_first_step_size": 4},
@@ -31,11 +33,6 @@ def build(sgd):
         return getattr(ours, name)(optimizer or sgd(1.0, kind=AdamW), **{**SHORT[name], **params})
 
     return scheduler
-
-
-@pytest.fixture(scope="module")
-def upstream():
-    return pytest.importorskip("deepspeed.runtime.lr_schedules")
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["type"])
@@ -105,6 +102,98 @@ def test_agrees_with_deepspeed_on_random_arguments(name, upstream, sgd):
                 scheduler.step(jump)
                 values += scheduler.get_last_lr()
         assert max(abs(a - b) for a, b in zip(found, expected, strict=True)) < 1e-12, params
+
+
+def assert_same_names(scheduler, theirs):
+    """Each public name of DeepSpeed's scheduler, with its value or with what calling it returns."""
+    for name in dir(theirs):
+        if name.startswith("_") or name in ("optimizer", "step", "load_state_dict"):
+            continue
+        found, expected = getattr(scheduler, name), getattr(theirs, name)
+        if callable(expected):
+            found, expected = found(), expected()
+        if isinstance(expected, list):
+            assert found == [approx(each, abs=1e-12) for each in expected], name
+        else:
+            assert found == approx(expected, abs=1e-12), name
+
+
+@every_schedule
+@pytest.mark.filterwarnings("ignore:total_num_steps=.* within its warm-up")
+def test_has_deepspeeds_attributes_with_its_values(name, upstream, sgd):
+    rng = random.Random(1)
+    for _ in range(30):
+        params = random_params(name, rng)
+        pair = [getattr(module, name)(sgd(0.3, 0.02, kind=AdamW), **params) for module in (ours, upstream)]
+        for done in (-1, 0, *rng.sample(range(40), 6)):
+            for scheduler in pair:
+                scheduler.step(done)
+            assert_same_names(*pair)
+
+
+def test_has_every_name_of_deepspeeds_module(upstream):
+    constants = {name: value for name, value in vars(upstream).items() if name.isupper()}
+    defined = [
+        name for name, x in vars(upstream).items() if getattr(x, "__module__", "") == upstream.__name__
+    ]
+    assert {name: getattr(ours, name) for name in constants} == constants
+    assert {name for name in [*constants, *defined] if not name.startswith("_")} <= set(ours.__all__)
+
+
+@pytest.mark.parametrize(
+    ("name", "attribute", "value"),
+    [
+        ("LRRangeTest", "step_rate", 3.0),
+        ("OneCycle", "max_lrs", [0.5]),
+        ("OneCycle", "min_moms", [(0.5, 0.99)]),
+        ("WarmupDecayLR", "total_num_steps", 20),
+        ("WarmupCosineLR", "org_lrs", [0.5]),
+        ("WarmupCosineLR", "cos_min_ratio", 0.5),
+        ("WarmupLR", "warmup_type", "linear"),
+    ],
+)
+def test_a_changed_attribute_acts_from_the_next_step(name, attribute, value, upstream, build, sgd):
+    pair = build(name), getattr(upstream, name)(sgd(1.0, kind=AdamW), **SHORT[name])
+    for done in range(12):
+        for scheduler in pair:
+            scheduler.step(done)
+            setattr(scheduler, attribute, value)
+        assert_same_names(*pair)
+
+
+def test_a_subclass_can_override_the_ratio_or_the_momentum(sgd, used, groups_used):
+    class Halved(ours.WarmupCosineLR):
+        def get_lr_ratio(self):
+            return 0.5
+
+    class Steady(ours.OneCycle):
+        def get_mom(self):
+            return [(0.5, 0.6)]
+
+    assert used(Halved(sgd(0.2), 10, warmup_num_steps=2), 2) == [0.1, 0.1]
+    assert groups_used(Steady(sgd(kind=AdamW), 0.1, 1), 2, "betas") == [[(0.8, 0.99), (0.5, 0.6)]]
+
+
+def test_there_is_no_momentum_without_betas(build, sgd):
+    with pytest.warns(ScheduleWarning):
+        scheduler = build("OneCycle", sgd(1.0))
+    assert (scheduler.cycle_momentum, scheduler.get_mom()) == (False, None)
+
+
+@pytest.mark.parametrize("case", PICKLES, ids=lambda case: case["type"])
+def test_an_older_pickle_goes_on_with_deepspeeds_names(case, upstream, sgd):
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, name):
+            return sgd(0.3, 0.02, kind=AdamW)
+
+    scheduler = Unpickler(io.BytesIO(case["pickle"].encode())).load()
+    theirs = getattr(upstream, case["type"])(sgd(0.3, 0.02, kind=AdamW), **case["params"])
+    theirs.step(3)
+    for _ in range(12):
+        assert_same_names(scheduler, theirs)
+        scheduler.step()
+        theirs.step()
+    assert isinstance(getattr(scheduler, "total_num_steps", 0), int)
 
 
 @every_schedule

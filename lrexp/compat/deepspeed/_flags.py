@@ -95,11 +95,7 @@ def get_config_from_args(args: object) -> tuple[dict[str, Any] | None, str | Non
         return None, f"{schedule} is not supported LR schedule"
     typed = getattr(args, TYPED, ())
     own = parameters(schedule)
-    params = {name: getattr(args, name) for name in FLAGS if name in own and hasattr(args, name)}
-    params = {name: value for name, value in params.items() if value is not None}
-    # Its default of False has never reached DeepSpeed's class, so existing runs do cycle momentum.
-    if not params.get("cycle_momentum") and "cycle_momentum" not in typed:
-        params.pop("cycle_momentum", None)
+    params = _params(args, schedule)
     for name in typed:
         if name not in own:
             reason = f"it belongs to {' and '.join(_owners(name))}, and the schedule is {schedule}"
@@ -109,6 +105,47 @@ def get_config_from_args(args: object) -> tuple[dict[str, Any] | None, str | Non
             continue
         warnings.warn(IgnoredSetting(f"--{name}", getattr(args, name), reason), stacklevel=2)
     return {"type": schedule, "params": params}, None
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
+    """The tuning flags on the command line, and its other words."""
+    return add_tuning_arguments(argparse.ArgumentParser()).parse_known_args()
+
+
+def override_lr_range_test_params(args: object, params: dict[str, Any]) -> None:
+    """Copy the flags of `LRRangeTest` into `params`."""
+    params.update(_params(args, "LRRangeTest"))
+
+
+def override_1cycle_params(args: object, params: dict[str, Any]) -> None:
+    """Copy the flags of `OneCycle` into `params`."""
+    params.update(_params(args, "OneCycle"))
+
+
+def override_warmupLR_params(args: object, params: dict[str, Any]) -> None:
+    """Copy the flags of `WarmupLR` into `params`."""
+    params.update(_params(args, "WarmupLR"))
+
+
+def override_warmupCosineLR_params(args: object, params: dict[str, Any]) -> None:
+    """Copy the flags of `WarmupCosineLR` into `params`."""
+    params.update(_params(args, "WarmupCosineLR"))
+
+
+def override_params(args: object, params: dict[str, Any]) -> None:
+    """Copy the flags of every scheduler into `params`."""
+    for schedule in SCHEDULERS:
+        params.update(_params(args, schedule))
+
+
+def _params(args: object, schedule: str) -> dict[str, Any]:
+    """The values of a scheduler's flags, without those that are unset."""
+    own = parameters(schedule)
+    params = {name: getattr(args, name, None) for name in FLAGS if name in own}
+    # Its default of False has never reached DeepSpeed's class, so existing runs do cycle momentum.
+    if not params.get("cycle_momentum") and "cycle_momentum" not in getattr(args, TYPED, ()):
+        params.pop("cycle_momentum", None)
+    return {name: value for name, value in params.items() if value is not None}
 
 
 def _owners(flag: str) -> list[str]:
