@@ -395,9 +395,9 @@ SCHEDULERS: dict[str, Callable[..., Scheduler]] = {
 }
 
 
-def parameters(schedule: str) -> dict[str, inspect.Parameter]:
-    """What a config's `params` may hold for this type."""
-    declared = inspect.signature(SCHEDULERS[schedule]).parameters
+def parameters(schedule: str | Callable[..., object]) -> dict[str, inspect.Parameter]:
+    """What a config's `params` may hold for a class, or for one of DeepSpeed's by name."""
+    declared = inspect.signature(SCHEDULERS[schedule] if isinstance(schedule, str) else schedule).parameters
     return {name: parameter for name, parameter in declared.items() if name != "optimizer"}
 
 

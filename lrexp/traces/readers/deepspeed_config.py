@@ -38,6 +38,24 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "decay_step_size": 0,
     },
 }
+# The other types that an engine accepts. They are listed here, because reading a config loads no torch.
+TORCH_TYPES = (
+    "ChainedScheduler",
+    "ConstantLR",
+    "CosineAnnealingLR",
+    "CosineAnnealingWarmRestarts",
+    "CyclicLR",
+    "ExponentialLR",
+    "LambdaLR",
+    "LinearLR",
+    "MultiStepLR",
+    "MultiplicativeLR",
+    "OneCycleLR",
+    "PolynomialLR",
+    "ReduceLROnPlateau",
+    "SequentialLR",
+    "StepLR",
+)
 # They move no rate.
 MOMENTUM = ("cycle_momentum", "cycle_min_mom", "cycle_max_mom", "decay_mom_rate")
 PER_GROUP = ("lr", "warmup_min_lr", "warmup_max_lr", "lr_range_test_min_lr", "cycle_min_lr", "cycle_max_lr")
@@ -58,7 +76,13 @@ def read_deepspeed(document: Mapping[str, Any], column: str | None, supplied: Su
             "it has no rates: it is a config without a DeepSpeed scheduler block, so the trainer brings its "
             "own scheduler. Name the run's log instead"
         )
-    kind = values.choice("scheduler.type", block["type"], DEFAULTS)
+    kind = values.choice("scheduler.type", block["type"], [*DEFAULTS, *TORCH_TYPES])
+    if kind in TORCH_TYPES:
+        raise InputError(
+            f"its scheduler {kind} is torch's, and only DeepSpeed's own are traced from a config. "
+            "Name the run's log instead. Or build it with lrexp.compat.deepspeed.scheduler_from_config, "
+            "and name the file that lrexp.record(scheduler, steps).save(path) writes"
+        )
     keys = _keys(kind, _params(block), _params(document.get("optimizer")).get("lr", AUTO), supplied)
     groups = [_rate(kind, each) for each in _each_group(keys)]
     stated = keys.get("total_num_steps")

@@ -5,12 +5,13 @@ from pathlib import Path
 import pytest
 import yaml
 from pytest import approx
+from torch.optim import lr_scheduler
 
 from lrexp.compat.deepspeed._schedulers import parameters
 from lrexp.errors import InputError
 from lrexp.traces.check import check
 from lrexp.traces.readers.configs import Supplied
-from lrexp.traces.readers.deepspeed_config import AUTO, DEFAULTS, MOMENTUM
+from lrexp.traces.readers.deepspeed_config import AUTO, DEFAULTS, MOMENTUM, TORCH_TYPES
 from lrexp.traces.sources import load, read
 
 REFERENCE = Path(__file__).parents[2] / "reference"
@@ -87,6 +88,16 @@ def test_a_range_test_is_not_stuck_in_warmup(saved):
     assert check(load(saved(block("LRRangeTest")), supplied=Supplied(steps=100))).clean
 
 
+@pytest.mark.parametrize("kind", sorted(set(lr_scheduler.__all__) - {"LRScheduler"}))
+def test_a_scheduler_of_torchs_is_named_as_such(kind, saved):
+    with pytest.raises(InputError, match=f"{kind} is torch's.* run's log.*lrexp.record"):
+        read(saved(block(kind, T_max=10)))
+
+
+def test_every_type_that_is_called_torchs_is_torchs():
+    assert set(TORCH_TYPES) <= set(lr_scheduler.__all__)
+
+
 def test_maxtext_inherits_from_its_base(saved):
     saved("steps: 1_000\nlearning_rate: 3.e-5\nlearning_rate_final_fraction: 0.1\n", "base.yml")
     trace = read(
@@ -110,6 +121,7 @@ def test_a_tag_in_a_config_runs_nothing(saved, tmp_path):
     [
         ('{"train_batch_size": 8}', {}, "without a DeepSpeed scheduler block"),
         (block("WarmupCosine"), {}, "Did you mean WarmupCosineLR"),
+        (block("CosineAnnealing"), {}, "Did you mean CosineAnnealingLR"),
         (block("WarmupLR", warmup_steps=5), {}, "warmup_steps=5 is no parameter of WarmupLR"),
         (block("WarmupLR", warmup_max_lr=1), {}, "Give that of the run with --steps N"),
         (block("WarmupLR", warmup_max_lr="n/a"), {"steps": 5}, "warmup_max_lr=n/a is not a finite number"),
