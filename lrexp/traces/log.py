@@ -33,9 +33,14 @@ class Log:
     length_assumed: bool = False
     # What the reader assumed or left out
     notes: tuple[str, ...] = ()
+    # Those of the notes that `read` warns of, because a bare trace cannot carry them
+    warnings: tuple[str, ...] = ()
 
     def noting(self, *notes: str) -> "Log":
         return replace(self, notes=(*self.notes, *notes))
+
+    def warning(self, note: str) -> "Log":
+        return replace(self.noting(note), warnings=(*self.warnings, note))
 
     def in_steps(self, steps_per_epoch: int) -> "Log":
         """The same log, with epochs turned into steps."""

@@ -3,12 +3,13 @@
 import json
 import os
 import re
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from lrexp.curves import values
-from lrexp.errors import InputError
+from lrexp.errors import InputError, ScheduleWarning
 from lrexp.runs.folder import ORIGIN, TRACE, RunFolder
 from lrexp.traces.log import Log
 from lrexp.traces.readers import deepspeed_config, delimited, json_text, maxtext_config, records
@@ -43,6 +44,8 @@ def read(
     A log that counts in epochs keeps them as its steps, unless `steps_per_epoch` is given.
     """
     log = load(path, column, Supplied(steps, settings or {}, run_steps, run_lr))
+    for note in log.warnings:
+        warnings.warn(f"{path}: {note}", ScheduleWarning, stacklevel=2)
     if steps_per_epoch is None:
         return log.trace
     return log.in_steps(values.whole("steps_per_epoch", steps_per_epoch)).trace

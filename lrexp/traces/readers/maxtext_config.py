@@ -1,5 +1,6 @@
 """A MaxText YAML config, traced without JAX."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,6 +29,10 @@ KEYS = ("steps", "learning_rate", *OWN_KEYS)
 MARKS = frozenset({*OWN_KEYS, "base_config", "per_device_batch_size"})
 MAX_CHARACTERS = 2**20
 MAX_BASES = 10
+# The environment variable that moves MaxText's folder of configs
+CONFIGS_DIR = "MAXTEXT_CONFIGS_DIR"
+# The file that MaxText's defaults come from
+DEFAULT_BASE = "base.yml"
 
 
 def looks_like_maxtext(text: str) -> bool:
@@ -62,7 +67,9 @@ def yaml_keys(text: str) -> dict[str, object]:
 def read_maxtext(config: Mapping[str, object], path: Path, column: str | None, supplied: Supplied) -> Log:
     if not MARKS & config.keys():
         raise InputError("it has no rates: MaxText's keys are not at its top level")
-    keys, notes = _with_bases(config, path)
+    keys, notes, missing = _with_bases(config, path)
+    if missing and Path(missing).name != DEFAULT_BASE:
+        raise InputError(f"its {_not_found(missing)}. Set {CONFIGS_DIR} to the folder that it is relative to")
     settings = supplied.known_settings([*KEYS, "revision"])
     revision = str(settings.pop("revision", "fixed"))
     keys = _overridden(keys, settings)
@@ -71,12 +78,19 @@ def read_maxtext(config: Mapping[str, object], path: Path, column: str | None, s
     stated = [key for key in ("steps", "learning_rate_schedule_steps") if keys.get(key) not in (None, -1)]
     if not stated:
         if supplied.run_steps is None:
-            raise InputError("it states no steps. Give the length of the run with --steps N")
+            cause = f", and its {_not_found(missing)}" if missing else ""
+            raise InputError(f"it states no steps{cause}. Give the length of the run with --steps N")
         keys["steps"], stated = supplied.run_steps, ["steps"]
     if "learning_rate" not in keys and supplied.run_lr is not None:
         keys["learning_rate"] = supplied.run_lr
     rate = create_learning_rate_schedule(keys, revision)
-    return traced("maxtext-config", [rate], values.whole(stated[0], keys[stated[0]]), column).noting(*notes)
+    log = traced("maxtext-config", [rate], values.whole(stated[0], keys[stated[0]]), column).noting(*notes)
+    if not missing:
+        return log
+    return log.warning(
+        f"Its {_not_found(missing)}, so MaxText's defaults stand in for that. "
+        f"To use your own, set {CONFIGS_DIR} to its folder."
+    )
 
 
 def _overridden(keys: Mapping[str, object], by: Mapping[str, object]) -> dict[str, object]:
@@ -85,18 +99,38 @@ def _overridden(keys: Mapping[str, object], by: Mapping[str, object]) -> dict[st
     return {**{key: x for key, x in keys.items() if not (floor and key.endswith("final_fraction"))}, **by}
 
 
-def _with_bases(config: Mapping[str, object], path: Path) -> tuple[dict[str, object], list[str]]:
-    """As in MaxText, `base_config` names a file beside this one, whose keys it inherits."""
+def _with_bases(config: Mapping[str, object], path: Path) -> tuple[dict[str, object], list[str], str | None]:
+    """The keys with those inherited through `base_config`, notes on that, and any base that is not found."""
     keys: dict[str, object] = {}
+    notes: list[str] = []
     for _ in range(MAX_BASES):
         keys = _overridden({key: scalar(config[key]) for key in KEYS if key in config}, keys)
-        if not (base := config.get("base_config")):
-            return keys, []
-        path = path.parent / str(base)
-        if "\0" in str(path) or not path.is_file():
-            return keys, [
-                f"Its base_config {base} is not beside it, so MaxText's defaults stand in for that."
-            ]
+        if not (base := str(config.get("base_config") or "")) or scalar(base) is None:
+            return keys, notes, None
+        places = [folder / base for folder in (path.parent, *_config_folders(path))]
+        # os.path, because it does not raise on a name that no file could have, or in a closed folder
+        found = next(filter(os.path.isfile, places), None)
+        if found is None:
+            return keys, notes, base
+        if found != places[0]:
+            notes.append(f"The base_config {base} is read from {found}.")
+        path = found
         with reading(path):
             config = yaml_keys(read_text(path))
     raise InputError(f"its base_config files are nested deeper than the limit of {MAX_BASES}")
+
+
+def _config_folders(path: Path) -> list[Path]:
+    """Where MaxText's `configs` folder may be, likeliest first."""
+    if named := os.environ.get(CONFIGS_DIR):
+        return [Path(named)]
+    folder = path.parent.resolve()
+    above = [folder, *folder.parents]
+    # MaxText does not look in the folders between a config and `configs`, so those come later.
+    enclosing = [each for each in above if each.name == "configs"]
+    return enclosing + [place for each in above for place in (each, each / "configs")]
+
+
+def _not_found(base: str) -> str:
+    named = os.environ.get(CONFIGS_DIR)
+    return f"base_config {base} is not beside it or {f'in {named}' if named else 'in a folder above'}"

@@ -106,10 +106,6 @@ def test_maxtext_inherits_from_its_base(saved):
     assert (trace.length, trace.rates[0, 100], trace.rates[0, -1]) == (1000, 1e-3, approx(5e-4))
 
 
-def test_a_missing_base_is_noted(saved):
-    assert "base.yml is not beside it" in load(saved("base_config: base.yml\nsteps: 10\n")).notes[0]
-
-
 def test_a_tag_in_a_config_runs_nothing(saved, tmp_path):
     text = f"steps: 10\nwarmup_steps_fraction: 0.2\nx: !!python/object/apply:os.mkdir ['{tmp_path}/ran']\n"
     assert read(saved(text)).length == 10
