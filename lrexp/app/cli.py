@@ -3,13 +3,16 @@
 import signal
 import sys
 import textwrap
+import threading
 from collections.abc import Callable
 
 import hydra
 from omegaconf import OmegaConf
+from tqdm import tqdm
 
 from lrexp.app import terminal
 from lrexp.app.command import read_command
+from lrexp.app.hydra_parser import mend_hydra_parser
 from lrexp.app.job import Runner
 from lrexp.app.pipes import ignoring_broken_pipes
 from lrexp.app.schemas import options_of, store_schemas
@@ -28,6 +31,9 @@ def _list_options(*groups: str) -> str:
 
 
 def main() -> int:
+    mend_hydra_parser()
+    # From Python 3.14, tqdm's own lock needs a helper process, which warns of a leak when a run is killed.
+    tqdm.set_lock(threading.RLock())
     store_schemas()
     OmegaConf.register_new_resolver("lrexp_options", _list_options, replace=True)
     terminal.take_over_errors()
