@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Integral
 
-from lrexp.curves.values import as_float
+from lrexp.curves.values import as_float, plain
 from lrexp.errors import SettingError
 
 Duration = int | float | str
@@ -17,7 +17,7 @@ def round_half_up(value: Fraction) -> int:
 
 def parse(key: str, duration: Duration) -> tuple[Fraction, str]:
     """The amount and its unit: "%", "ep", or "" for steps. Equal durations give equal pairs."""
-    text = str(duration).strip()
+    text = str(plain(duration)).strip()
     unit = next((suffix for suffix in ("%", "ep") if text.endswith(suffix)), "")
     number = as_float(text.removesuffix(unit))
     if not 0 <= number < math.inf or (not unit and number > 1 and not number.is_integer()):

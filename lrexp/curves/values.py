@@ -7,8 +7,16 @@ from numbers import Integral, Real
 from lrexp.errors import SettingError, suggest
 
 
+def plain(value: object) -> object:
+    """The number in a tensor or an array of one element. Any other value is returned as it is."""
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", (0,))) == 1:
+        return value.item()
+    return value
+
+
 def as_float(value: object) -> float:
     """The value as a float, or NaN. Text counts, because PyYAML reads `1e-4` as a string."""
+    value = plain(value)
     if isinstance(value, bool) or not isinstance(value, Real | str):
         return math.nan
     try:
@@ -46,6 +54,18 @@ def whole(key: str, value: object, least: int = 1) -> int:
     if not number.is_integer() or number < least:
         raise SettingError({key: value}, f"is out of range. Give a whole number of at least {least}.")
     return int(number)
+
+
+def run_length(key: str, value: object) -> int:
+    """A number of updates. Trainers pass -1, inf or None where they do not know it."""
+    if value is None or as_float(value) in (-1, math.inf):
+        raise SettingError(
+            {key: value},
+            "means that the run's length is unknown, and a schedule needs it. Give the number of updates. "
+            "If it came from a trainer (max_steps, estimated_stepping_batches), set that trainer's "
+            "max_steps, or give it data that has a length.",
+        )
+    return whole(key, value)
 
 
 def choice(key: str, value: object, choices: Collection[str]) -> str:
