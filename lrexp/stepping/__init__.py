@@ -1,1 +1,1 @@
-"""What the schedulers share: setting an optimizer from a curve, saved state, and the check of pace."""
+"""What the schedulers share: setting an optimizer from a curve, saved state, and checks of the loop."""

@@ -1,19 +1,50 @@
 """Reads and writes an optimizer's parameter groups, whose values may be floats or tensors."""
 
 import math
+from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from lrexp.curves import values
+from lrexp.errors import InputError
 
 Group = dict[str, Any]
 
 
 def peak_of(group: Group) -> float:
     """Once a group has been scheduled, torch's convention keeps its peak in `initial_lr`."""
+    if group.get("lr") is None:
+        raise InputError(
+            "The optimizer has lr=None, so it chooses its own rate and there is no peak to schedule. Give "
+            "it one. For transformers' Adafactor: lr=1e-3, relative_step=False, warmup_init=False."
+        )
     return values.non_negative("lr", float(group["initial_lr" if "initial_lr" in group else "lr"]))
+
+
+def default_rate(optimizer: Optimizer) -> Any:
+    """The `lr` that the optimizer was built with. Loading leaves it as it is. A wrapper may have none."""
+    return getattr(optimizer, "defaults", {}).get("lr")
+
+
+def set_peak(group: Group, peak: float) -> None:
+    # Of the rate's type, as torch makes it: torch.distributed.checkpoint loads no float into a tensor.
+    rate = group["lr"]
+    group["initial_lr"] = rate.detach().clone().fill_(peak) if isinstance(rate, Tensor) else peak
+
+
+def keep_peaks(groups: list[Group]) -> None:
+    """Give each group an `initial_lr`. Older torch would put a tensor rate itself there, and not a copy."""
+    for group in groups:
+        if "initial_lr" not in group:
+            set_peak(group, peak_of(group))
+
+
+def rates_of(groups: list[Group]) -> list[float]:
+    return [float(group["lr"]) for group in groups]
 
 
 def assign(group: Group, key: str, value: float) -> None:
@@ -48,9 +79,42 @@ def _takes_tensor_betas(group: Group) -> bool:
     return "amsgrad" in group and not group.get("fused") and torch.__version__ >= "2.7"
 
 
+def copy_settings(groups: list[Group], momentum_key: str | None) -> list[Group]:
+    """What a scheduler overwrites in each group: the rate, and the momentum if it cycles that."""
+    return [{key: deepcopy(group[key]) for key in ("lr", momentum_key or "lr")} for group in groups]
+
+
+def restore_settings(groups: list[Group], copies: list[Group]) -> None:
+    for group, settings in zip(groups, copies, strict=False):
+        for key, value in settings.items():
+            if key == "betas":
+                assign_betas(group, float(value[0]), float(value[1]))
+            else:
+                assign(group, key, float(value))
+
+
+def same_rate(group: Group, first: float | Tensor, second: float | Tensor) -> bool:
+    """To the precision of the group's `lr`, which as a tensor rounds what it is given."""
+    rate = group["lr"]
+    precision = torch.finfo(rate.dtype).eps if isinstance(rate, Tensor) else 0
+    return math.isclose(first, second, rel_tol=max(precision, 1e-9), abs_tol=1e-16)
+
+
 def has_rate(group: Group, rate: float | Tensor) -> bool:
-    """A tensor may have rounded it."""
-    return math.isclose(group["lr"], rate, rel_tol=1e-2 if isinstance(group["lr"], Tensor) else 0)
+    return same_rate(group, group["lr"], rate)
+
+
+def has_rates(groups: list[Group], rates: Sequence[float | Tensor]) -> bool:
+    return bool(rates) and all(map(has_rate, groups, rates))
+
+
+def is_dummy_update(groups: list[Group], scheduled: Sequence[Any]) -> bool:
+    """torch.distributed.checkpoint makes an update with every rate set to 0, to fill the state."""
+    for group in groups:
+        rate = group["lr"]
+        if (isinstance(rate, Tensor) and not rate.is_cpu) or rate != 0:
+            return False
+    return all(group["lr"] is not rate for group in groups for rate in scheduled)
 
 
 def overflowed(groups: list[Group]) -> bool:

@@ -1,23 +1,22 @@
 """Lets a scheduler see what its optimizer does, without keeping the scheduler alive."""
 
 import weakref
-from typing import Any, Protocol
+from typing import Any
 
 from torch.compiler import is_compiling
 from torch.optim import Optimizer
 
 
-class Watcher(Protocol):
-    def _before_update(self, optimizer: Optimizer) -> None: ...
-    def _after_update(self, optimizer: Optimizer) -> None: ...
-    def _before_load(self, optimizer: Optimizer) -> None: ...
-    def _after_load(self, optimizer: Optimizer) -> None: ...
-
-
-def watch(optimizer: Optimizer, watcher: Watcher) -> None:
-    # Accelerate's and Lightning's wrappers have no hooks of their own.
+def unwrapped(optimizer: Optimizer) -> Optimizer:
+    """Accelerate's and Lightning's wrappers have no hooks of their own."""
     while isinstance(inner := getattr(optimizer, "optimizer", None), Optimizer):
         optimizer = inner
+    return optimizer
+
+
+def watch(optimizer: Optimizer, watcher: object) -> None:
+    """Call the watcher before and after each update and each load, where it has the method for that."""
+    optimizer = unwrapped(optimizer)
     found = weakref.ref(watcher)
 
     def calling(method: str) -> Any:
@@ -34,6 +33,8 @@ def watch(optimizer: Optimizer, watcher: Watcher) -> None:
         (optimizer.register_load_state_dict_pre_hook, "_before_load"),
         (optimizer.register_load_state_dict_post_hook, "_after_load"),
     ):
+        if not hasattr(watcher, method):
+            continue
         try:
             handle = register(calling(method))
         except AttributeError:  # a subclass that leaves out Optimizer's constructor

@@ -22,8 +22,15 @@ class Pace:
     # Goes up after each update that several steps followed, and down after each other
     doubt: int = 0
     usual: int = 0
+    # The id of the first weight of the first update since the scheduler's last step
+    first_weight: int | None = None
 
-    def update(self, found_inf: Any) -> None:
+    def update(self, groups: list[Group], found_inf: Any) -> None:
+        # DeepSpeed's ZeRO splits an update into one step() for each part of the weights. The first counts.
+        weight = next((id(group["params"][0]) for group in groups if group["params"]), None)
+        if self.updates and weight != self.first_weight:
+            return
+        self.first_weight = weight
         self.updates += 1
         if found_inf is not None:
             self.skipped = self.skipped + found_inf

@@ -1,8 +1,7 @@
 """The base class of lrexp's schedulers."""
 
 import warnings
-from collections.abc import Mapping
-from copy import deepcopy
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import repeat
 from typing import Any, ClassVar
@@ -16,23 +15,50 @@ from lrexp.curves.curve import Option
 from lrexp.curves.durations import Clock
 from lrexp.curves.resizing import Build, go_on
 from lrexp.errors import IgnoredSetting, ScheduleWarning
-from lrexp.stepping.groups import assign, assign_betas, has_rate, peak_of
+from lrexp.stepping.groups import (
+    Group,
+    assign,
+    assign_betas,
+    copy_settings,
+    default_rate,
+    has_rates,
+    is_dummy_update,
+    keep_peaks,
+    peak_of,
+    rates_of,
+    restore_settings,
+    set_peak,
+)
 from lrexp.stepping.hooks import watch
+from lrexp.stepping.lost_peaks import lost_peaks, was_loaded
 from lrexp.stepping.pace import Pace
+from lrexp.stepping.rate_check import RateCheck, check_lr_scale
 from lrexp.stepping.state import State
 from lrexp.traces.trace import Floats
 
 
 class CurveScheduler(LRScheduler):
-    """Sets each group's rate from a curve. `last_epoch` is the step of the next update."""
+    """Sets each group's rate from a curve. The attribute `last_epoch` is the step of the next update.
+
+    As in torch, the argument `last_epoch` is the step of the last update that has been made.
+    """
 
     _option: ClassVar[type[Option]]
+
+    # Older pickles lack these three.
+    # The rates and momenta that the groups had before the scheduler was built
+    _found: Sequence[Group] = ()
+    # Whether those came from a checkpoint, or None if that is not known yet
+    _found_loaded: bool | None = False
+    # The peaks that the scheduler was built with, once a loaded state has replaced them
+    _built_peaks: Sequence[float] = ()
 
     def __init__(
         self,
         optimizer: Optimizer,
         total_steps: int,
         steps_per_epoch: int | None = None,
+        last_epoch: int = -1,
         *,
         check_pace: bool = True,
         **keys: Any,
@@ -40,12 +66,17 @@ class CurveScheduler(LRScheduler):
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{type(optimizer).__name__} is not an Optimizer")
         clock = Clock(
-            values.whole("total_steps", total_steps),
+            values.run_length("total_steps", total_steps),
             None if steps_per_epoch is None else values.whole("steps_per_epoch", steps_per_epoch),
         )
+        first_step = values.whole("last_epoch", last_epoch, least=-1) + 1
         self._peaks = [peak_of(group) for group in optimizer.param_groups]
         self._build = Build(self._option(**keys), clock, tuple(self._peaks))
-        self._curve = self._build.option.curve(clock, self._peaks)
+        self._found_loaded = was_loaded(optimizer)
+        # A loaded rate that stands in for its peak may be below min_lr, until the scheduler is loaded too.
+        lost = self._found_loaded and "initial_lr" not in optimizer.param_groups[0]
+        spare = [float(default_rate(optimizer) or 0)] if lost else []
+        self._curve = self._build.option.curve(clock, self._peaks + spare)
         self._timetable = self._build.timetable(self._curve)
         self._pace = Pace() if values.switch("check_pace", check_pace) else None
         self._updating = self._was_in_charge = self._resting = self._in_sequence = False
@@ -59,14 +90,21 @@ class CurveScheduler(LRScheduler):
             problems.append(IgnoredSetting("momentum", keys.get("momentum", "[low,high]"), reason))
         for problem in problems:
             warnings.warn(problem, stacklevel=3)
+        check_lr_scale(optimizer)
+        self._found = copy_settings(optimizer.param_groups, self._momentum_key)
+        self._check = RateCheck(optimizer)
+        keep_peaks(optimizer.param_groups)
         super().__init__(optimizer)
-        self._in_sequence = False
+        if first_step:
+            self._check.resumed()
+            self._jump(first_step)
         watch(optimizer, self)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         # A copied or unpickled optimizer comes without its hooks.
         self.__dict__.update(attributes)
         self._pace = self._pace and replace(self._pace)
+        self._check = RateCheck.restored(attributes.get("_check"), self.optimizer, self._last_lr)
         watch(self.optimizer, self)
 
     def _find_momentum(self, optimizer: Optimizer) -> str | None:
@@ -99,33 +137,55 @@ class CurveScheduler(LRScheduler):
         self._step_count += 1
         step = self.last_epoch + 1 if epoch is None else values.whole("epoch", epoch, least=0)
         if step <= self.last_epoch or not step:  # as when an older SequentialLR starts a part
-            self.seek(step)
+            self._jump(step)
             return
         fault = self._pace and self._pace.step(step - self.last_epoch, self.optimizer.param_groups)
-        self.last_epoch = step
-        self._write()
+        self._advance(step)
         if fault:
             self._pace = None
             warnings.warn(fault, ScheduleWarning, stacklevel=2)
 
     def seek(self, step: int) -> None:
         """Go to any step at once. The next update uses that step's rate."""
-        # A SequentialLR sets its parts back to -1 before it starts them.
-        self._in_sequence = self._in_sequence or self.last_epoch < 0
-        self.last_epoch = values.whole("step", step, least=0)
-        self._pace = self._pace and Pace()
-        self._write()
+        step = values.whole("step", step, least=0)
+        if step:
+            self._check.resumed()
+        if 0 < step == self.last_epoch + 1:  # a loop that seeks in place of stepping
+            self._pace = self._pace and Pace()
+            self._advance(step)
+        else:
+            self._jump(step)
 
     def _update_lr(self, epoch: int | None = None) -> None:
         # torch's name: SequentialLR calls it at a milestone.
-        self.seek(self.last_epoch + 1 if epoch is None else epoch)
+        self._jump(self.last_epoch + 1 if epoch is None else epoch)
+
+    def _advance(self, step: int) -> None:
+        groups, before = self.optimizer.param_groups, self._last_lr
+        found = self._check.foreign_rates(groups)
+        self.last_epoch = step
+        self._write()
+        self._check.stepped(groups, found, before)
+
+    def _jump(self, step: int) -> None:
+        # A SequentialLR sets its parts back to -1 before it starts them. So does torch's constructor.
+        if self.last_epoch < 0 and hasattr(self, "_last_lr"):
+            self._in_sequence = True
+            self._check.joined_sequence()
+        self.last_epoch = step
+        self._pace = self._pace and Pace()
+        self._write()
 
     def _write(self) -> None:
         self._resting = False
         self._last_lr = rates = self.get_lr()
         groups = self.optimizer.param_groups
         for index, group in enumerate(groups):
-            assign(group, "lr", rates[index])
+            if type(group["lr"]) is float:  # the usual case, and the quickest
+                group["lr"] = rates[index]
+            else:
+                assign(group, "lr", rates[index])
+        self._check.wrote(groups, rates)
         if self._momentum_key is None or self._curve.momentum is None:
             return
         momentum = self._curve.momentum(self.last_epoch)
@@ -137,14 +197,17 @@ class CurveScheduler(LRScheduler):
 
     def state_dict(self) -> dict[str, Any]:
         """The position, and the plan that it was reached under. The peak and the keys come from the build."""
-        peak = max(self._build.peaks)
+        peak = max(self._peaks)
         rate = self._curve.rate(max(self.last_epoch, 0), peak)
-        in_charge = self._in_charge() or not (self._in_sequence or self.last_epoch < 0)
-        return State(self.last_epoch, peak, rate, in_charge, self._timetable).to_dict()
+        peaks, rates = tuple(self._peaks), tuple(rates_of(self.optimizer.param_groups))
+        return State(self.last_epoch, peak, rate, self._in_charge(), self._timetable, peaks, rates).to_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go to the saved position, and set the optimizer's rates for it."""
         state = State.from_dict(state_dict)
+        if self._found_loaded is not False and (peaks := lost_peaks(self._build, state)):
+            self._built_peaks = self._built_peaks or self._build.peaks
+            self._set_peaks(peaks)
         step = max(state.step, 0)  # SequentialLR keeps a part whose turn has not come at -1
         self._curve, self._timetable, problems = go_on(
             self._build, state.timetable, step, state.peak, state.rate
@@ -152,25 +215,45 @@ class CurveScheduler(LRScheduler):
         self._in_sequence = self._in_sequence or self.last_epoch < 0
         self.last_epoch = state.step
         self._pace = self._pace and Pace()
-        self._last_lr, self._resting = self.get_lr(), True
+        # An lr that is not the saved one was set by hand, between loading the optimizer and building.
+        if self._in_sequence or not state.rates or has_rates(list(self._found), state.rates):
+            self._check.resumed()
         if state.in_charge:
             self._take_charge()
-        elif self._step_count == self._displaced_at:
-            for group, loaded in zip(self.optimizer.param_groups, self._displaced, strict=False):
-                group.update(loaded)
+        else:
+            self._give_way(state)
         self._displaced = []
         for problem in problems:
             warnings.warn(problem, stacklevel=2)
 
+    def _give_way(self, state: State) -> None:
+        """Something else was setting the rates, and goes on from those that were saved with the optimizer."""
+        groups, found = self.optimizer.param_groups, list(self._found)
+        if self._displaced and self._step_count == self._displaced_at:
+            restore_settings(groups, self._displaced)
+        elif state.step >= 0 and not has_rates(groups, state.rates):
+            if has_rates(found, state.rates):
+                restore_settings(groups, found)
+            elif not self._in_sequence:
+                self._write()  # The optimizer has not been loaded, and may never be.
+        self._last_lr, self._resting = self.get_lr(), True
+        self._check.expect(self._last_lr)
+
     def _in_charge(self) -> bool:
         """Whether the optimizer has the rates that were set here."""
-        ours = any(map(has_rate, self.optimizer.param_groups, self._last_lr))
+        ours = has_rates(self.optimizer.param_groups, self._last_lr)
         return ours and self.last_epoch >= 0 and not self._resting
 
     def _take_charge(self) -> None:
         self._write()
         for group, peak in zip(self.optimizer.param_groups, self._peaks, strict=False):
-            group["initial_lr"] = peak
+            set_peak(group, peak)
+
+    def _set_peaks(self, peaks: Sequence[float]) -> None:
+        self._build = replace(self._build, peaks=tuple(peaks))
+        self._peaks[: len(peaks)] = self.base_lrs[: len(peaks)] = peaks
+        for group, peak in zip(self.optimizer.param_groups, peaks, strict=False):
+            set_peak(group, peak)
 
     def _adopt_groups(self) -> None:
         """Those that were added in mid-run join the curve where it is, with their own rate as the peak."""
@@ -180,19 +263,26 @@ class CurveScheduler(LRScheduler):
             for other, peak in zip(self.optimizer.param_groups, self._peaks, strict=False):
                 if group["lr"] is other["lr"] and not isinstance(group["lr"], float):
                     group["lr"] = group["lr"].clone().fill_(peak)
-        peaks = [group.setdefault("initial_lr", peak_of(group)) for group in added]
-        self._peaks = [*self._peaks, *map(float, peaks)]
+        keep_peaks(added)
+        peaks = [peak_of(group) for group in added]
+        self._peaks = [*self._peaks, *peaks]
         self.base_lrs = [*self.base_lrs, *peaks]
+        if any("lr_scale" in group for group in added):
+            check_lr_scale(self.optimizer)
 
     def _before_update(self, optimizer: Optimizer) -> None:
-        self._updating = True
-        if len(optimizer.param_groups) > len(self._peaks) and self._in_charge():
+        groups = optimizer.param_groups
+        self._updating = not is_dummy_update(groups, self._last_lr)
+        if not self._updating or self.last_epoch < 0:
+            return
+        if len(groups) > len(self._peaks) and self._in_charge():
             self._write()
+        self._check.before_update(groups)
 
     def _after_update(self, optimizer: Optimizer) -> None:
         # A step() that calls its base class's runs the hooks twice.
         if self._updating and self._pace:
-            self._pace.update(getattr(optimizer, "found_inf", None))
+            self._pace.update(optimizer.param_groups, getattr(optimizer, "found_inf", None))
         self._updating = False
 
     def _before_load(self, optimizer: Optimizer) -> None:
@@ -200,11 +290,15 @@ class CurveScheduler(LRScheduler):
         self._was_in_charge = self._in_charge()
 
     def _after_load(self, optimizer: Optimizer) -> None:
+        if self._found_loaded is None:
+            # The optimizer is loaded only now, so a peak that equals the saved rate was meant.
+            self._found_loaded = False
+            if self._built_peaks:
+                self._set_peaks(self._built_peaks)
+        # Lightning resumes weight averaging without loading the scheduler that SWALR took over from.
+        averaging = self.last_epoch == 0 and "swa_lr" in optimizer.param_groups[0]
         # The optimizer's state brings the old rates and the old peaks with it.
-        if self._was_in_charge:
+        if self._was_in_charge and not averaging:
             self._displaced_at = self._step_count
-            keys = ("lr", self._momentum_key or "lr")
-            self._displaced = [
-                {key: deepcopy(group[key]) for key in keys} for group in optimizer.param_groups
-            ]
+            self._displaced = copy_settings(optimizer.param_groups, self._momentum_key)
             self._take_charge()

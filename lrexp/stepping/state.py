@@ -1,13 +1,17 @@
-"""A scheduler's saved state: a few plain values, which survive JSON."""
+"""A scheduler's saved state: a few plain values, which survive JSON.
+
+torch.distributed.checkpoint reads only the keys that the loading scheduler's own state has, and fails on one
+that was not saved. So the keys never change, not even between formats, and no value is a dict.
+"""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, fields
 from typing import Any
 
 from lrexp.curves.resizing import Stretch, Timetable
 from lrexp.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -16,13 +20,24 @@ class State:
     # The highest peak and its rate at `step`, by which a jump is measured
     peak: float
     rate: float
-    # False in a SequentialLR, while another part sets the rates
+    # False while something else sets the rates, such as SWALR or another part of a SequentialLR
     in_charge: bool
     timetable: Timetable
+    # Each group's peak, and the rate that the optimizer had: saved in pairs as "peak", and not in format 1
+    peaks: tuple[float, ...] = ()
+    rates: tuple[float, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        own = {"step": self.step, "peak": self.peak, "rate": self.rate, "in_charge": self.in_charge}
-        return {"format": FORMAT, **own, **asdict(self.timetable)}
+        stretch = self.timetable.stretch
+        return {
+            "format": FORMAT,
+            "step": self.step,
+            "peak": [list(pair) for pair in zip(self.peaks, self.rates, strict=False)],
+            "rate": self.rate,
+            "in_charge": self.in_charge,
+            **asdict(self.timetable),
+            "stretch": stretch and list(astuple(stretch)),
+        }
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "State":
@@ -32,9 +47,10 @@ class State:
                 "This is not the state of an lrexp scheduler: it has no format. "
                 "To go on from another scheduler's position, call seek(step)."
             )
-        if found != FORMAT:
+        if found not in (1, FORMAT):
             raise InputError(
-                f"The scheduler's state has format {found}, and this lrexp reads {FORMAT}. Upgrade lrexp."
+                f"The scheduler's state has format {found}, and this lrexp reads 1 and {FORMAT}. "
+                "Upgrade lrexp."
             )
         try:
             plain = {
@@ -42,16 +58,29 @@ class State:
                 for key in fields(Timetable)
                 if key.name != "stretch"
             }
-            stretch = saved["stretch"] and Stretch(**saved["stretch"])
-            own = (
+            peaks, rates = ((), ()) if found == 1 else _groups(saved)
+            stretch = saved["stretch"]
+            if stretch is not None:
+                stretch = Stretch(**stretch) if found == 1 else Stretch(*_typed(saved, "stretch", list))
+            return cls(
                 _typed(saved, "step", int),
-                _typed(saved, "peak", int | float),
+                max(peaks) if peaks else _typed(saved, "peak", int | float),
                 _typed(saved, "rate", int | float),
                 _typed(saved, "in_charge", bool),
+                Timetable(**plain, stretch=stretch),
+                peaks,
+                rates,
             )
-            return cls(*own, Timetable(**plain, stretch=stretch))
         except (KeyError, TypeError) as error:
             raise InputError(f"The scheduler's state is damaged: {error} is missing or wrong.") from error
+
+
+def _groups(saved: Mapping[str, Any]) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    try:
+        peaks, rates = zip(*((float(peak), float(rate)) for peak, rate in saved["peak"]), strict=True)
+    except (TypeError, ValueError) as error:
+        raise KeyError("peak") from error
+    return peaks, rates
 
 
 def _typed(saved: Mapping[str, Any], key: str, kind: Any) -> Any:

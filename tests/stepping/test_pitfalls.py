@@ -226,7 +226,12 @@ def test_a_stored_state_in_format_1_resumes(sgd, used):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format": None}, "call seek"), ({"format": 2}, "format 2"), ({"step": "4"}, "damaged: 'step'")],
+    [
+        ({"format": None}, "call seek"),
+        ({"format": 3}, "format 3"),
+        ({"peak": 1}, "damaged: 'peak'"),
+        ({"step": "4"}, "damaged: 'step'"),
+    ],
 )
 def test_a_foreign_state_is_refused(change, message, sgd):
     scheduler = cosine(sgd())

@@ -2,16 +2,30 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lrexp.curves import planner, values
 from lrexp.curves.curve import Floor
 from lrexp.errors import InputError, ScheduleWarning, SettingError
-from lrexp.stepping.groups import Group, assign
+from lrexp.stepping.groups import (
+    Group,
+    assign,
+    default_rate,
+    has_rates,
+    is_dummy_update,
+    keep_peaks,
+    peak_of,
+    rates_of,
+    set_peak,
+)
+from lrexp.stepping.hooks import watch
+from lrexp.stepping.lost_peaks import was_loaded
+from lrexp.stepping.rate_check import RateCheck, check_lr_scale
 
 ETA_MIN = 1e-6
 # A group's note of the rate that the trainer's step-down gave it. It is saved with the optimizer.
@@ -35,10 +49,66 @@ def warm_up_within(epoch: object, warm_up_epoch: object, names: tuple[str, str])
 class Scheduler(LRScheduler):
     """Computes each rate from the position, `last_epoch`, and not from the rate before."""
 
+    # Older pickles lack these two.
+    # Whether the optimizer may have been loaded without `initial_lr`: None where that cannot be told
+    _peaks_lost: bool | None = False
+    # The rates of an optimizer that was loaded with SWALR's groups before this scheduler was built
+    _swa_rates: Sequence[float] = ()
+
     def __init__(self, optimizer: Optimizer, epoch: int, warm_up_epoch: int, start_factor: float) -> None:
         self._length, self._warmup = warm_up_within(epoch, warm_up_epoch, ("epoch", "warm_up_epoch"))
         self._start = values.fraction("start_factor", start_factor)
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"{type(optimizer).__name__} is not an Optimizer")
+        check_lr_scale(optimizer)
+        self._check = RateCheck(optimizer)
+        groups = optimizer.param_groups
+        self._peaks_lost = "initial_lr" not in groups[0] and was_loaded(optimizer)
+        if "swa_lr" in groups[0] and not has_rates(groups, [peak_of(group) for group in groups]):
+            self._swa_rates = rates_of(groups)
+        keep_peaks(groups)
         super().__init__(optimizer)
+        watch(optimizer, self)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        # A copied or unpickled optimizer comes without its hooks.
+        self.__dict__.update(attributes)
+        self._check = RateCheck.restored(attributes.get("_check"), self.optimizer, self._last_lr)
+        watch(self.optimizer, self)
+
+    def step(self, epoch: int | None = None) -> None:
+        # torch's constructor and a SequentialLR start a scheduler from -1.
+        if self.last_epoch < 0 and hasattr(self, "_last_lr"):
+            self._check.joined_sequence()
+        if epoch:
+            self._check.resumed()
+        self._advance(epoch)
+
+    def _advance(self, epoch: int | None) -> None:
+        groups, running = self.optimizer.param_groups, self.last_epoch >= 0
+        found, before = (self._check.foreign_rates(groups), self._last_lr) if running else (None, [])
+        tensors = [(group, group["lr"]) for group in groups if isinstance(group["lr"], Tensor)]
+        super().step(epoch)
+        for group, rate in tensors:  # older torch replaces them with floats
+            group["lr"] = rate.fill_(group["lr"])
+        self._note_rates()
+        if running:
+            self._check.stepped(groups, found, before)
+
+    def _update_lr(self, epoch: int | None = None) -> None:
+        # torch's name: SequentialLR calls it at a milestone, after other parts have set the rates.
+        if self.last_epoch < 0 and hasattr(self, "_last_lr"):
+            self._check.joined_sequence()
+        super()._update_lr(epoch)
+        self._note_rates()
+
+    def _note_rates(self) -> None:
+        groups = self.optimizer.param_groups
+        self._check.wrote(groups, rates_of(groups))
+
+    def _before_update(self, optimizer: Optimizer) -> None:
+        if self.last_epoch >= 0 and not is_dummy_update(optimizer.param_groups, self._last_lr):
+            self._check.before_update(optimizer.param_groups)
 
     def _rate(self, peak: float) -> float:
         raise NotImplementedError
@@ -69,12 +139,40 @@ class Scheduler(LRScheduler):
                 "Load it with the code that saved it."
             )
         self.last_epoch = values.whole("last_epoch", state_dict["last_epoch"], least=-1)
+        self._check.resumed()
         if self.last_epoch < 0:  # a part of a SequentialLR whose turn has not come
             return
-        for group, peak in self._groups():
+        if self._peaks_lost is not False:
+            self._find_lost_peaks()
+        groups = self.optimizer.param_groups
+        # SWALR may have taken over. It goes on from the rates that were saved with the optimizer.
+        swa_rates = self._swa_rates
+        if "swa_lr" in groups[0] and self._check.foreign_rates(groups):
+            swa_rates = rates_of(groups)
+        for index, (group, peak) in enumerate(self._groups()):
             if not self._keeps(group):
-                assign(group, "lr", self._rate(peak))
-        self._last_lr = [float(group["lr"]) for group in self.optimizer.param_groups]
+                assign(group, "lr", swa_rates[index] if index < len(swa_rates) else self._rate(peak))
+        self._last_lr = [float(group["lr"]) for group in groups]
+        self._peaks_lost, self._swa_rates = False, ()
+        self._note_rates()
+
+    def _find_lost_peaks(self) -> None:
+        """The state has no peak. The optimizer's default `lr` is one, if it explains a group's rate."""
+        rates, default = [peak for _, peak in self._groups()], float(default_rate(self.optimizer) or 0)
+        # Every curve here is a straight line in its peak.
+        floor, slope = self._rate(0), self._rate(1) - self._rate(0)
+        if slope > 0 and any(math.isclose(rate, self._rate(default)) for rate in rates):
+            self.base_lrs = [(rate - floor) / slope for rate in rates]
+            for group, peak in self._groups():
+                set_peak(group, peak)
+        elif self._peaks_lost and slope != 1:
+            warnings.warn(
+                f"The optimizer was loaded without initial_lr, so its saved rate of {max(rates):.6g} has "
+                "become the peak. Build the scheduler before torch.distributed.checkpoint loads the "
+                "optimizer, or use rebuild_lr_scheduler.",
+                ScheduleWarning,
+                stacklevel=3,
+            )
 
 
 class WarmupConstantLR(Scheduler):

@@ -1,0 +1,48 @@
+"""Finds the peaks again where an optimizer was loaded without them.
+
+torch.distributed.checkpoint leaves out `initial_lr` unless a scheduler has been built already. One that is
+built afterwards takes the saved rates for its peaks.
+"""
+
+import math
+from collections.abc import Sequence
+
+from torch.optim import Optimizer
+
+from lrexp.curves.native import RangeOption
+from lrexp.curves.resizing import Build
+from lrexp.stepping.groups import default_rate
+from lrexp.stepping.state import State
+
+
+def was_loaded(optimizer: Optimizer) -> bool | None:
+    """Whether the groups come from a checkpoint. None if that cannot be told, as for plain SGD."""
+    # Loading replaces the objects that the constructor put into the groups.
+    given = default_rate(optimizer)
+    if any(group.get("initial_lr", group["lr"]) is given for group in optimizer.param_groups):
+        return False
+    return True if getattr(optimizer, "state", None) else None
+
+
+def lost_peaks(build: Build, state: State) -> Sequence[float] | None:
+    """The saved run's peaks, if the scheduler was built on that run's rates."""
+    if isinstance(build.option, RangeOption):  # needs only their ratio, which the rates have too
+        return None
+    if state.peaks:
+        same = len(build.peaks) == len(state.rates) and all(map(_close, build.peaks, state.rates))
+        return state.peaks if same else None
+    if not _close(max(build.peaks), state.rate):
+        return None
+    # Format 1 knows only the highest peak. Every group has fallen by the same share of its way to the floor.
+    if min(build.peaks) == max(build.peaks):
+        return [state.peak] * len(build.peaks)
+    decaying = state.step >= state.timetable.warmup_steps
+    floor = float(getattr(build.option, "min_lr", None) or 0) if decaying else 0
+    if state.rate <= floor:
+        return None
+    scale = (state.peak - floor) / (state.rate - floor)
+    return [floor + (rate - floor) * scale if rate > floor else rate for rate in build.peaks]
+
+
+def _close(rate: float, saved: float) -> bool:
+    return math.isclose(rate, saved, rel_tol=2e-7)  # a float32 tensor rounds it

@@ -1,0 +1,166 @@
+"""Warns of a rate that was set from outside, and that a scheduler is going to ignore."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from lrexp.errors import ScheduleWarning
+from lrexp.stepping.groups import Group, default_rate, has_rate, has_rates, peak_of, rates_of, same_rate
+from lrexp.stepping.hooks import unwrapped
+
+
+@dataclass
+class _Shared:
+    """What the schedulers of one optimizer know together, also after some of them are gone."""
+
+    # The rates that any of them set last
+    rates: Sequence[Any] = ()
+    stepped: bool = False
+    warned: bool = False
+
+
+_SHARED: "WeakKeyDictionary[Optimizer, _Shared]" = WeakKeyDictionary()
+
+
+class RateCheck:
+    """Warns, once, of another writer of `lr`, or of an `lr` that a stale `initial_lr` overrides.
+
+    Build it before the scheduler first sets the rates, and tell it of each later write.
+    """
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._shared = _SHARED.setdefault(unwrapped(optimizer), _Shared())
+        self._shared.warned = False
+        # Held back until training starts, because resuming and a SequentialLR look the same until then.
+        self._stale = _stale_peak(optimizer.param_groups, self._shared.rates)
+        self._found = rates_of(optimizer.param_groups)
+        # torch sets _opt_called once an optimizer that has a scheduler makes an update.
+        self._later_stage = self._shared.stepped or getattr(optimizer, "_opt_called", False)
+        self._rates: Sequence[Any] = ()
+        self._versions: list[Any] | None = None
+        # Rates above the scheduler's that an update used. Their writer may have undone them since.
+        self._raised: list[float] | None = None
+
+    @classmethod
+    def restored(cls, saved: "RateCheck | None", optimizer: Optimizer, rates: Sequence[Any]) -> "RateCheck":
+        """The check of a copied or unpickled scheduler. An older pickle has none."""
+        check = copy(saved)
+        if check is None:
+            check = cls(optimizer)
+            check.resumed()
+        _SHARED[unwrapped(optimizer)] = check._shared
+        check.expect(rates)
+        return check
+
+    def expect(self, rates: Sequence[Any]) -> None:
+        """The scheduler's rates, where it has not written them."""
+        self._rates, self._versions, self._raised = rates, None, None
+
+    def wrote(self, groups: list[Group], rates: Sequence[Any]) -> None:
+        self._rates = self._shared.rates = rates
+        self._versions = None if type(groups[0]["lr"]) is float else _versions(groups)
+        self._raised = None
+
+    def resumed(self) -> None:
+        """The scheduler goes on from a position, so `initial_lr` is its peak and `lr` was only its rate."""
+        self._stale = None
+
+    def joined_sequence(self) -> None:
+        """Building the other parts changes `lr`, so only a change after an earlier stage is suspect."""
+        if not self._later_stage:
+            self._stale = None
+
+    def foreign_rates(self, groups: list[Group]) -> list[float] | None:
+        """The rates that something else has set since the last write, if any."""
+        # This runs at every step, and usually each group still holds the very object that was put there.
+        for index, rate in enumerate(self._rates):
+            if index == len(groups) or groups[index]["lr"] is not rate:
+                break
+        else:
+            return self._raised
+        if self._versions == _versions(groups) or has_rates(groups, self._rates):
+            return self._raised
+        return self._raised or rates_of(groups)
+
+    def before_update(self, groups: list[Group]) -> None:
+        if self._stale and has_rates(groups, self._found):  # resumed by stepping to where it was
+            self.resumed()
+        if self._stale:
+            self._warn(self._stale)
+        # DeepSpeed's ZeRO shows the optimizer one group at a time.
+        found = len(groups) >= len(self._rates) and self.foreign_rates(groups)
+        if found and any(rate > own for rate, own in zip(found, self._rates, strict=False)):
+            self._raised = found
+
+    def stepped(self, groups: list[Group], found: list[float] | None, before: Sequence[Any]) -> None:
+        """After a step, with the `foreign_rates` and the scheduler's own rates from before it."""
+        self._shared.stepped = True
+        if self._stale and self._later_stage:  # a compiled update is not seen
+            self._warn(self._stale)
+        if found is None:
+            return
+        for index, (group, rate, own) in enumerate(zip(groups, found, before, strict=False)):
+            if not same_rate(group, rate, own) and not has_rate(group, rate):
+                self._warn(
+                    f"Another writer sets the rate: parameter group {index} had lr={rate:.6g}, where this "
+                    f"scheduler had set {float(own):.6g}. The scheduler overwrites such a change at each "
+                    "step, so the two do not multiply, and the rate can pass its peak in between. Remove the "
+                    "other (a part of a ChainedScheduler, ReduceLROnPlateau, a callback), run them in turn "
+                    "with SequentialLR, or apply the factor in a subclass's get_lr()."
+                )
+
+    def _warn(self, message: str) -> None:
+        self._stale = None
+        if not self._shared.warned:
+            self._shared.warned = True
+            warnings.warn(message, ScheduleWarning, stacklevel=5)
+
+
+def _versions(groups: list[Group]) -> list[Any]:
+    """Changes whenever a rate does. A rate on a GPU is not read, as that would wait for the device."""
+    rates = [group["lr"] for group in groups]
+    return [(id(lr), lr._version) if isinstance(lr, Tensor) and not lr.is_cpu else float(lr) for lr in rates]
+
+
+def _stale_peak(groups: list[Group], left: Sequence[Any]) -> str | None:
+    """A warning, if a group's `lr` is neither its peak nor what an earlier scheduler of ours left there."""
+    for index, group in enumerate(groups):
+        peak, rate = peak_of(group), group["lr"]
+        if index < len(left) and (
+            has_rate(group, left[index]) if isinstance(rate, Tensor) else rate is left[index]
+        ):
+            continue
+        if not has_rate(group, peak):
+            return (
+                f"Parameter group {index} had lr={float(rate):.6g} when this scheduler was built, but its "
+                f"peak is initial_lr={peak:.6g}, which an earlier scheduler left in the group. To start a "
+                'new stage from lr, call group.pop("initial_lr") before building. To resume, load the '
+                "scheduler's state. If another writer sets the rate, such as a chained scheduler, remove "
+                "it: this scheduler overwrites the rate at each step."
+            )
+    return None
+
+
+def check_lr_scale(optimizer: Optimizer) -> None:
+    """Warn of timm's `lr_scale` in the groups, unless their peaks show that it has been applied."""
+    groups = optimizer.param_groups
+    if all(group.get("lr_scale") in (1, None) for group in groups):
+        return
+    pairs = [(peak_of(group), float(group.get("lr_scale", 1))) for group in groups]
+    top_peak, top_scale = max(pairs, key=lambda pair: pair[1])
+    in_ratio = all(math.isclose(peak * top_scale, top_peak * scale, rel_tol=1e-2) for peak, scale in pairs)
+    if not in_ratio or (top_scale != 1 and top_peak == default_rate(optimizer)):
+        warnings.warn(
+            "The parameter groups have an lr_scale, which only timm's schedulers apply. Here a group's peak "
+            'is its lr. Before building the scheduler, run group["lr"] = group["lr"] * '
+            'group.pop("lr_scale", 1) for each group.',
+            ScheduleWarning,
+            stacklevel=4,
+        )
