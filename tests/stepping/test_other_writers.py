@@ -1,0 +1,255 @@
+"""Schedulers beside other code that sets the rate."""
+
+import copy
+import warnings
+from functools import partial
+
+import pytest
+import torch
+from pytest import approx
+from torch.optim.lr_scheduler import (
+    ChainedScheduler,
+    ConstantLR,
+    CosineAnnealingLR,
+    ExponentialLR,
+    LinearLR,
+    ReduceLROnPlateau,
+    SequentialLR,
+)
+from torch.optim.swa_utils import SWALR
+
+import lrexp
+from lrexp import schedulers
+from lrexp.compat.diffusion_planner import WarmupConstantLR, WarmupCosineAnnealingLR
+from lrexp.errors import ScheduleWarning
+
+BUILDS = {
+    "cosine": lambda optimizer: lrexp.Cosine(optimizer, 20, warmup=0),
+    "constant": lambda optimizer: lrexp.Constant(optimizer, 20, warmup=2),
+    "onecycle": lambda optimizer: lrexp.OneCycle(optimizer, 20),
+    "deepspeed_cosine": lambda optimizer: schedulers.DeepSpeedCosine(optimizer, 20, warmup=4),
+    "planner_cosine": lambda optimizer: WarmupCosineAnnealingLR(optimizer, 20, 0, eta_min=0),
+    "planner_constant": lambda optimizer: WarmupConstantLR(optimizer, 20, 8),
+}
+cosine = BUILDS["cosine"]
+
+
+@pytest.fixture(params=BUILDS)
+def build(request):
+    return BUILDS[request.param]
+
+
+@pytest.fixture(params=[float, torch.tensor], ids=["float", "tensor"])
+def rate(request):
+    if request.param is torch.tensor and torch.__version__ < "2.5":
+        pytest.skip("older torch schedulers overwrite a tensor rate's initial_lr")
+    return request.param
+
+
+@pytest.fixture
+def caught():
+    """A function that returns lrexp's warnings so far."""
+    with warnings.catch_warnings(record=True) as records:
+        warnings.simplefilter("always")
+        yield lambda: [str(each.message) for each in records if issubclass(each.category, ScheduleWarning)]
+
+
+@pytest.mark.parametrize("ours_first", [True, False])
+@pytest.mark.parametrize(
+    "other",
+    [LinearLR, ConstantLR, partial(ExponentialLR, gamma=0.9999), partial(lrexp.Linear, total_steps=30)],
+    ids=["LinearLR", "ConstantLR", "ExponentialLR", "lrexp"],
+)
+def test_a_chain_warns_once(build, other, ours_first, rate, sgd, used, caught):
+    optimizer = sgd(rate(1.0), rate(0.1))
+    used(ChainedScheduler([part(optimizer) for part in (build, other)[:: 1 if ours_first else -1]]), 12)
+    (message,) = caught()
+    assert "another writer sets the rate" in message.lower()
+
+
+def test_reduce_on_plateau_warns_once(build, rate, sgd, used, caught):
+    scheduler = build(sgd(rate(1.0)))
+    plateau = ReduceLROnPlateau(scheduler.optimizer, patience=1)
+    for _ in range(12):
+        used(scheduler, 1)
+        plateau.step(1.0)
+    assert len(caught()) == 1
+
+
+def test_a_writer_of_one_group_is_named(sgd, used):
+    used(scheduler := cosine(sgd(1, 1)), 10)
+    scheduler.optimizer.param_groups[1]["lr"] = 3
+    with pytest.warns(ScheduleWarning, match="group 1 had lr=3, where this scheduler had set 0.5"):
+        used(scheduler, 1)
+
+
+def test_a_rate_that_is_raised_only_for_the_update_warns(build, sgd):
+    scheduler = build(sgd())
+    group = scheduler.optimizer.param_groups[0]
+    before, group["lr"] = group["lr"], 3.0
+    scheduler.optimizer.step()
+    group["lr"] = before
+    with pytest.warns(ScheduleWarning, match="had lr=3"):
+        scheduler.step()
+
+
+def test_a_loop_that_seeks_warns_too(sgd):
+    scheduler = cosine(sgd())
+    scheduler.optimizer.param_groups[0]["lr"] = 3.0
+    with pytest.warns(ScheduleWarning, match="had lr=3"):
+        scheduler.seek(1)
+
+
+def test_a_rate_on_another_device_is_not_read(sgd):
+    scheduler = cosine(sgd(torch.tensor(1.0)))
+    # Reading one on this device raises.
+    scheduler.optimizer.param_groups[0]["lr"] = torch.ones((), device="meta")
+    scheduler.seek(5)
+    scheduler.optimizer.step()
+    scheduler.step()
+
+
+class Halved(lrexp.Cosine):
+    def get_lr(self):
+        return [rate / 2 for rate in super().get_lr()]
+
+
+def test_a_subclass_applies_its_own_factor(sgd, used):
+    old, loaded, sought = (Halved(sgd(), 4, warmup=0) for _ in range(3))
+    assert used(old, 2) == approx([0.5, 0.4267767])
+    loaded.load_state_dict(old.state_dict())
+    sought.seek(2)
+    assert used(loaded, 2) == used(sought, 2) == used(old, 2) == approx([0.25, 0.0732233])
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_a_sequence_is_quiet(build, place, rate, sgd, used):
+    optimizer = sgd(rate(1.0), rate(0.0))
+    parts = [LinearLR, partial(lrexp.Linear, total_steps=9)]
+    parts.insert(place, build)
+    sequence = SequentialLR(optimizer, [part(optimizer) for part in parts], [4, 8])
+    assert lrexp.record(sequence, 12).rates[0].tolist() == used(sequence, 12)
+
+
+SWA_ORDERS = [
+    "build, optimizer, scheduler",
+    "build, scheduler, optimizer",
+    "optimizer, build, scheduler",
+    "optimizer, build, scheduler, optimizer",
+]
+
+
+def averaging(build, optimizer):
+    return build(optimizer), SWALR(optimizer, 0.05, anneal_epochs=6)
+
+
+def resume_averaging(order, build, optimizer, saved):
+    for act in order.split(", "):
+        if act == "build":
+            parts = averaging(build, optimizer)
+        elif act == "optimizer":
+            optimizer.load_state_dict(saved[0].optimizer.state_dict())
+        else:
+            for part, old in zip(parts, saved, strict=True):
+                part.load_state_dict(copy.deepcopy(old.state_dict()))
+    return parts
+
+
+@pytest.mark.parametrize("order", SWA_ORDERS)
+@pytest.mark.parametrize("name", ["cosine", "planner_cosine"])
+def test_swalr_goes_on_after_resuming_twice(name, order, rate, sgd, used):
+    parts = averaging(BUILDS[name], sgd(rate(1.0), rate(0.0)))
+    used(parts[0], 10)
+    used(parts[1], 3)
+    for _ in range(2):
+        parts = resume_averaging(order, BUILDS[name], sgd(rate(1.0), rate(0.0)), parts)
+    assert used(parts[1], 3) == approx([0.275, 0.1625, 0.0801443])
+
+
+@pytest.mark.parametrize("order", SWA_ORDERS)
+@pytest.mark.parametrize("stop", [0, 4, 10, 13])
+def test_swalr_resumes_in_either_phase(build, order, stop, sgd, used):
+    def go(parts, start, end):
+        group = parts[0].optimizer.param_groups
+        return [x for step in range(start, end) for x in (group[0]["momentum"], *used(parts[step >= 10], 1))]
+
+    go(old := averaging(build, sgd()), 0, stop)
+    assert go(resume_averaging(order, build, sgd(), old), stop, 18) == approx(go(old, stop, 18))
+
+
+@pytest.mark.parametrize("first", [cosine, partial(CosineAnnealingLR, T_max=20)], ids=["lrexp", "torch"])
+def test_a_second_stage_warns_of_the_stale_peak(first, build, rate, sgd, used, caught):
+    used(first(optimizer := sgd(rate(1.0))), 10)
+    optimizer.param_groups[0]["lr"] = rate(0.01)
+    used(scheduler := build(optimizer), 1)
+    (message,) = caught()
+    assert "lr=0.01" in message and "initial_lr=1" in message
+    used(scheduler, 5)
+    assert len(caught()) == 1
+
+
+def test_a_second_stage_that_is_a_sequence_warns_too(sgd, used):
+    used(cosine(optimizer := sgd()), 10)
+    optimizer.param_groups[0]["lr"] = 0.01
+    with pytest.warns(ScheduleWarning, match="initial_lr=1"):
+        used(SequentialLR(optimizer, [lrexp.Constant(optimizer, 3), cosine(optimizer)], [3]), 1)
+
+
+def test_a_new_rate_on_a_loaded_optimizer_warns(sgd, used):
+    used(old := cosine(sgd()), 10)
+    optimizer = sgd()
+    optimizer.load_state_dict(old.optimizer.state_dict())
+    optimizer.param_groups[0]["lr"] = 0.01
+    scheduler = cosine(optimizer)
+    scheduler.load_state_dict(old.state_dict())
+    with pytest.warns(ScheduleWarning, match="initial_lr=1"):
+        used(scheduler, 1)
+
+
+def test_a_second_stage_starts_at_its_own_rate_without_initial_lr(rate, sgd, used):
+    used(cosine(optimizer := sgd(rate(1.0))), 10)
+    optimizer.param_groups[0]["lr"] = rate(0.01)
+    optimizer.param_groups[0].pop("initial_lr")
+    assert used(cosine(optimizer), 11)[::10] == approx([0.01, 0.005])
+
+
+def test_a_restart_from_the_same_peak_is_quiet(build, rate, sgd, used):
+    first = used(build(optimizer := sgd(rate(1.0))), 15)
+    assert used(build(optimizer), 15) == first
+
+
+@pytest.mark.parametrize("way", ["seek", "step", "last_epoch"])
+def test_resuming_without_the_schedulers_state_is_quiet(way, sgd, used):
+    used(old := cosine(sgd()), 10)
+    optimizer = sgd()
+    optimizer.load_state_dict(old.optimizer.state_dict())
+    scheduler = lrexp.Cosine(optimizer, 20, warmup=0, last_epoch=9 if way == "last_epoch" else -1)
+    if way == "seek":
+        scheduler.seek(10)
+    for _ in range(10 * (way == "step")):
+        scheduler.step()
+    assert used(scheduler, 2) == approx([0.5, 0.4217828])
+
+
+def layer_decay(*pairs):
+    """Groups as timm's `layer_decay` makes them."""
+    groups = [{"params": [torch.zeros(1)], "lr": lr, "lr_scale": scale} for lr, scale in pairs]
+    return torch.optim.SGD(groups, lr=1.0)
+
+
+@pytest.mark.parametrize("pairs", [[(1, 0.1), (1, 1)], [(1, 0.1)], [(2, 0.5), (3, 1)]])
+def test_an_lr_scale_warns(build, pairs):
+    with pytest.warns(ScheduleWarning, match=r'group.pop\("lr_scale", 1\)'):
+        build(layer_decay(*pairs))
+
+
+@pytest.mark.parametrize("pairs", [[(0.1, 0.1), (1, 1)], [(0.1, 0.1)], [(0.1, 1), (1, 1)]])
+def test_an_lr_scale_that_has_been_applied_is_quiet(pairs, used):
+    assert used(cosine(layer_decay(*pairs)), 11)[10] == approx(0.05)
+
+
+def test_an_added_group_with_an_lr_scale_warns(sgd, used):
+    scheduler = cosine(sgd())
+    scheduler.optimizer.add_param_group({"params": [torch.zeros(1)], "lr": 1.0, "lr_scale": 0.1})
+    with pytest.warns(ScheduleWarning, match="lr_scale"):
+        used(scheduler, 1)
