@@ -11,9 +11,10 @@ from lrexp.app.targets import Node, call, check_keys, parameters
 from lrexp.curves import values
 from lrexp.curves.durations import Clock
 from lrexp.errors import InputError, SettingError
-from lrexp.stepping.state import FORMAT
 from lrexp.training.tracing import has_plain_step
 
+# Of EpochPaced's state
+FORMAT = 1
 EXAMPLE = "'+schedule.scheduler={_target_:torch.optim.lr_scheduler.StepLR,step_size:100}'"
 
 

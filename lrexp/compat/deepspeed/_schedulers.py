@@ -17,7 +17,9 @@ from lrexp.curves import deepspeed, values
 from lrexp.curves.curve import Floor
 from lrexp.curves.shapes import between
 from lrexp.errors import IgnoredSetting, InputError, ScheduleWarning, SettingError
-from lrexp.stepping.groups import Group, assign, assign_betas
+from lrexp.stepping.groups import Group, assign, assign_betas, rates_of
+from lrexp.stepping.hooks import watch
+from lrexp.stepping.rate_check import RateCheck
 
 # One value for all parameter groups, or one for each
 PerGroup = float | Sequence[float]
@@ -52,6 +54,28 @@ class Scheduler(ABC):
     def __init__(self, optimizer: Any) -> None:
         self.optimizer = get_torch_optimizer(optimizer)
         self.last_batch_iteration = -1
+        self._check_rates()
+
+    def _check_rates(self) -> None:
+        self._check = RateCheck(self.optimizer)
+        self._check.resumed()  # These schedulers never read initial_lr.
+        self._scales_checked = False
+        watch(self.optimizer, self)
+
+    def _after_load(self, optimizer: Optimizer) -> None:
+        self._check.expect(rates_of(optimizer.param_groups))
+
+    def _check_scales(self) -> None:
+        scales = {group.get("lr_scale", 1) for group in self.optimizer.param_groups}
+        self._scales_checked = True
+        if len(scales) > 1 and len(set(self._last_lr)) == 1:
+            warnings.warn(
+                "The parameter groups have an lr_scale, which only timm's schedulers apply, and all get one "
+                "rate here. Multiply each group's lr by it, and give the scheduler's rates as lists with a "
+                "value for each group.",
+                ScheduleWarning,
+                stacklevel=3,
+            )
 
     @property
     def _next_step(self) -> int:
@@ -69,7 +93,13 @@ class Scheduler(ABC):
     def step(self, last_batch_iteration: int | None = None, *, batch_iteration: int | None = None) -> None:
         """Move on by one update, or to the one after that given. DeepSpeed has both names for it."""
         done = batch_iteration if last_batch_iteration is None else last_batch_iteration
-        self._go_to(self.last_batch_iteration + 1 if done is None else done)
+        groups, before, last = self.optimizer.param_groups, self._last_lr, self.last_batch_iteration
+        found = self._check.foreign_rates(groups)
+        self._go_to(last + 1 if done is None else done)
+        if self.last_batch_iteration == last + 1:
+            self._check.stepped(groups, found, before)
+        if not self._scales_checked and any(self._last_lr):
+            self._check_scales()
 
     def state_dict(self) -> dict[str, int]:
         return {"last_batch_iteration": self.last_batch_iteration}
@@ -88,6 +118,7 @@ class Scheduler(ABC):
         if self._RENAMED and self._RENAMED.keys() <= state.keys():
             self._upgrade()
             self._last_lr = self.get_lr()
+        self._check_rates()
 
     def _upgrade(self) -> None:
         """Move the settings of an older pickle to DeepSpeed's names."""
@@ -99,6 +130,7 @@ class Scheduler(ABC):
         self.last_batch_iteration = values.whole("last_batch_iteration", count, least=-1)
         self._last_lr = self.get_lr()
         update_lr(self.optimizer.param_groups, self._last_lr)
+        self._check.wrote(self.optimizer.param_groups, self._last_lr)
 
     def _per_group(
         self, key: str, value: object, check: Callable[[str, object], float] = values.non_negative
