@@ -15,6 +15,7 @@ from lrexp.sweeps.summary import SUMMARY
 from lrexp.sweeps.sweep import SWEEP, Launch, is_sweep, origins
 from lrexp.sweeps.verdict import VERDICT
 
+SHARED_FOLDER = "hydra.sweep.subdir gives two jobs the same folder. Put ${hydra.job.num} into it."
 HYDRA_SWEEP = "multirun.yaml"
 SWEEP_FILES = (SWEEP, SUMMARY, VERDICT, REPORT, HYDRA_SWEEP, "optimization_results.yaml")
 
@@ -37,7 +38,7 @@ def claimed(path: Path, launch: Launch, resumed: Collection[Path], for_sweep: bo
         kept = _keep(path, files)
         try:
             # A single run removes the rest only as it starts to train, because it may name it as a baseline.
-            for file in files if for_sweep else summaries:
+            for file in files if for_sweep and kept else summaries:
                 file.unlink()
             yield
         finally:
@@ -49,9 +50,12 @@ def claimed(path: Path, launch: Launch, resumed: Collection[Path], for_sweep: bo
 
 def make_way(folder: RunFolder, origin: Origin) -> None:
     """Before a job clears its folder: keeps a run that `claimed` could not foresee to be in the way."""
-    if not folder.belongs_to(origin):
-        # Hydra has written the new job's record by now.
-        keep_previous(folder.path, folder.files(with_record=False))
+    if folder.belongs_to(origin):
+        return
+    if folder.launch() == origin.launch:
+        raise InputError(SHARED_FOLDER)
+    # Hydra has written the new job's record by now.
+    keep_previous(folder.path, folder.files(with_record=False))
 
 
 @contextmanager

@@ -66,7 +66,7 @@ def _run_hydra() -> None:
     Start.command = command
     sys.argv[1:] = command.arguments
     runner = Runner(command.launch, command.predecessors)
-    with options_first(command.config_dir):
+    with options_first(command.config_dirs):
         hydra.main(version_base="1.3", config_path=str(config_folder()), config_name="config")(runner)()
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.utils import get_args_parser
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from omegaconf import OmegaConf
@@ -25,7 +27,8 @@ class Command:
     predecessors: Predecessors
     # For Hydra
     arguments: list[str]
-    config_dir: str | None
+    # The user's folders of options
+    config_dirs: list[str]
     # The folders that it resumes from
     resumed: list[Path]
 
@@ -39,6 +42,12 @@ def swept_keys(overrides: Iterable[str]) -> list[str]:
     """Where a key is given twice, the later one counts."""
     last = {override.key_or_group: override for override in _parse(overrides)}
     return [key for key, override in last.items() if override.is_sweep_override()]
+
+
+def grid_size(overrides: Iterable[str]) -> int:
+    parser = OverridesParser.create(GlobalHydra.instance().config_loader())
+    (jobs,) = BasicSweeper.split_arguments(parser.parse_overrides(list(overrides)), None)
+    return len(jobs)
 
 
 def _typed(key: str, overrides: Sequence[str]) -> str | None:
@@ -103,7 +112,16 @@ def read_command(words: Sequence[str]) -> Command:
     spelt = [word for pair in flags.items() for word in pair]
     launch = Launch(uuid.uuid4().hex, spelt, overrides, [], earlier)
     arguments = [*overrides, *new_folders, *switches, *spelt]
-    return Command(launch, predecessors, arguments, flags.get("--config-dir"), [p.resolve() for p in resumed])
+    return Command(
+        launch, predecessors, arguments, _config_dirs(flags, overrides), [p.resolve() for p in resumed]
+    )
+
+
+def _config_dirs(flags: dict[str, str], overrides: Sequence[str]) -> list[str]:
+    typed = _parse(each for each in overrides if key_of(each) == "hydra.searchpath" and "=" in each)
+    listed = typed[-1].value() if typed else None
+    folders = [str(each).removeprefix("file://") for each in listed] if isinstance(listed, list) else []
+    return [each for each in (flags.get("--config-dir"), *folders) if each and Path(each).is_dir()]
 
 
 def _check_options(overrides: Sequence[str]) -> None:

@@ -29,6 +29,7 @@ class Execution:
             total_steps=plan.clock.total_steps,
             range_test=plan.trainee.divergence.range_test,
             warnings=plan.warnings,
+            val_checksum=plan.trainee.subject.val_checksum,
             changed_at=plan.changed_at,
         )
         self.started = time.perf_counter()

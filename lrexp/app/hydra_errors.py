@@ -1,6 +1,7 @@
 """Hydra's and OmegaConf's errors, as messages that name the key, the value and the way out."""
 
 import re
+import traceback
 from dataclasses import fields, is_dataclass
 
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
@@ -40,6 +41,13 @@ def explain(error: BaseException) -> str | None:
         if isinstance(error.__cause__, OmegaConfBaseException):
             return _explain_value(error.__cause__, override[1] if override else None)
         return str(error).split("\nConfig search path")[0].strip()
+    if isinstance(error, RecursionError) and any(
+        frame.filename.endswith("defaults_list.py") for frame in traceback.extract_tb(error.__traceback__)
+    ):
+        return (
+            "A config file includes itself through its defaults. To extend the built-in option of the same "
+            "name, list its schema there, as in /lrexp/schedule/cosine@_here_."
+        )
     if isinstance(error, YAMLError):
         return f"A config file is not valid YAML: {error}"
     return None

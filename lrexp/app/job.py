@@ -67,7 +67,8 @@ class Job:
         if changes(before, self.origin) or self.origin.value("baselines") != before.value("baselines"):
             return False
         planned = {
-            key: getattr(before, key) for key in ("total_steps", "range_test", "warnings", "changed_at")
+            key: getattr(before, key)
+            for key in ("total_steps", "range_test", "warnings", "changed_at", "val_checksum")
         }
         self.folder.write_origin(replace(self.origin, **planned))
         self.folder.copy_from(old, old.outputs())
@@ -178,11 +179,11 @@ class Runner:
                     if not job.take_over_result():
                         _run(job, take_share(hydra.launcher, number))
         except Exception as error:
+            if number is not None and not job.folder.belongs_to(job.origin):
+                raise  # It has no row in the summary that could say so.
             status = job.fail(error)
             if number is None:
                 raise SystemExit(status) from error
-            if not job.folder.belongs_to(job.origin):
-                raise  # It has no row in the summary that could say so.
         if number is not None:
             terminal.note_job(job.origin, job.folder.result())
         return job.cost()

@@ -10,7 +10,7 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict
 
 from lrexp.app import terminal
-from lrexp.app.claiming import job_locked
+from lrexp.app.claiming import SHARED_FOLDER, job_locked
 from lrexp.app.composing import Composed, Composer
 from lrexp.app.job import Job, Runner, job_numbers
 from lrexp.errors import InputError
@@ -30,7 +30,7 @@ def launch(
     # All of them first, so that a mistake in the last stops the sweep before it trains.
     composed = [composer.job(each, number) for number, each in enumerate(overrides, start=first)]
     if len({each.folder for each in composed}) < len(composed):
-        raise InputError("hydra.sweep.subdir gives two jobs the same folder. Put ${hydra.job.num} into it.")
+        raise InputError(SHARED_FOLDER)
     jobs = [
         runner.job(c.cfg, c.folder, c.overrides, c.template.hydra["runtime"]["choices"], c.number)
         for c in composed

@@ -1,6 +1,6 @@
 """Where configs are found. A user's option wins over a built-in one of the same name."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar
@@ -32,30 +32,30 @@ class OptionSource(FileConfigSource):
 
 
 class _OptionsFirst(SearchPathPlugin):
-    """Hydra itself searches `--config-dir` only after the built-in configs."""
+    """Hydra itself searches `--config-dir` and `hydra.searchpath` only after the built-in configs."""
 
-    folder: ClassVar[str | None] = None
+    folders: ClassVar[Sequence[str]] = ()
 
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        if self.folder is not None:
-            path = f"{OptionSource.scheme()}://{self.folder}"
+        for folder in self.folders:
+            path = f"{OptionSource.scheme()}://{folder}"
             search_path.prepend("command-line", path, anchor=SearchPathQuery(provider="main"))
 
 
 @contextmanager
-def options_first(folder: str | None) -> Iterator[None]:
+def options_first(folders: Sequence[str]) -> Iterator[None]:
     """Affects only a Hydra app that starts within the block."""
-    if folder is not None:
+    if folders:
         Plugins.instance().register(OptionSource)
         Plugins.instance().register(_OptionsFirst)
-    _OptionsFirst.folder = folder
+    _OptionsFirst.folders = folders
     try:
         yield
     finally:
-        _OptionsFirst.folder = None
+        _OptionsFirst.folders = ()
 
 
 def is_users_option(group: str, name: str) -> bool:
-    """Whether the running app takes this option from `--config-dir`."""
+    """Whether the running app takes this option from a folder of the user's."""
     sources = GlobalHydra.instance().config_loader().get_sources()
     return any(isinstance(each, OptionSource) and each.is_config(f"{group}/{name}") for each in sources)

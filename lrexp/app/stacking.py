@@ -19,16 +19,15 @@ from lrexp.app.together import Failure, Initial, run_together
 from lrexp.runs.folder import RESULT
 from lrexp.training.interrupts import deferred_signals
 from lrexp.training.loop import is_tiny
+from lrexp.training.stacked.builds import Builds
 from lrexp.training.stacked.cores import usable_cores
 from lrexp.training.stacked.forks import Ended, side_by_side
 from lrexp.training.stacked.sizes import even_share, in_waves, jobs_at_once
 from lrexp.training.stacked.survey import (
     SHARED_KEYS,
     SchedulerNotStackable,
-    check_builds,
     signature,
 )
-from lrexp.training.trainee import Subject
 
 Pair = tuple[Job, Execution]
 # Stacks that run side by side
@@ -99,7 +98,7 @@ class _Group:
     def _prepare(self, jobs: Sequence[Job], shelf: Shelf) -> list[list[Pair]]:
         """Returns those that can be stacked, in groups that can share a stack."""
         alike: dict[Hashable, list[Pair]] = defaultdict(list)
-        known: dict[Subject, Hashable] = {}
+        builds = Builds()
         try:
             for job in jobs:
                 try:
@@ -109,13 +108,14 @@ class _Group:
                 except Exception:  # which running it alone will report
                     self._give_up([job], "of an error in the set-up")
                     continue
+                constants = builds.constants(execution.trainee.subject)
                 try:
-                    key = task, execution.plan.clock, signature(execution.trainee, known)
+                    key = task, execution.plan.clock, constants, signature(execution.trainee)
                 except SchedulerNotStackable as error:
                     self._give_up([job], str(error))
                 else:
                     alike[key].append((job, execution))
-            check_builds(known)
+            builds.check()
         except Exception as error:
             # All at once, so that a large task is not built a second time for each of its jobs
             self._give_up([*jobs, *self.waiting], Failure.of(error).reason)
@@ -128,15 +128,14 @@ class _Group:
         with deferred_signals() as stopping, closing(side_by_side(works, stopping)) as reports:
             failures = _follow(wave, reports)
             for index, failure in sorted(failures.items()):
-                jobs = [job for job, _ in wave[index]]
-                if failure.out_of_memory:
-                    # They go on from their last checkpoints.
-                    again += [job for job in jobs if not job.folder.has(RESULT)]
-                    continue
-                # What the stack has trained is in doubt, so they start again from where it did.
-                for job in jobs:
+                for job, _ in wave[index] if failure.weights_in_doubt else ():
                     job.folder.clear()
-                self._give_up(jobs, failure.reason)
+                # They go on from their last checkpoints, or else from where the stack started.
+                left = [job for job, _ in wave[index] if not job.folder.has(RESULT)]
+                if failure.out_of_memory:
+                    again += left
+                else:
+                    self._give_up(left, failure.reason)
         if failures:
             gc.collect()
         if again:

@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 
 from lrexp.app import terminal
 from lrexp.app.claiming import claimed
-from lrexp.app.command import Command, swept_keys
+from lrexp.app.command import Command, grid_size, swept_keys
 
 
 @contextmanager
@@ -43,8 +43,10 @@ class Start(Callback):
         with _exiting_on_error():
             launch, sweeper = command.launch, config.hydra.sweeper
             path = Path(config.hydra.sweep.dir).absolute()
-            params = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+            overrides = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+            overrides += launch.overrides
             grid = sweeper._target_.endswith(("BasicSweeper", "StackSweeper"))
+            size = grid_size(overrides) if grid else None
             Start.claim.enter_context(claimed(path, launch, command.resumed, for_sweep=True))
-            replace(launch, swept=swept_keys([*params, *launch.overrides]), grid=grid).write(path)
+            replace(launch, swept=swept_keys(overrides), grid=grid, size=size).write(path)
             Start.sweep = path

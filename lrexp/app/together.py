@@ -32,13 +32,17 @@ class Failure:
 
     reason: str
     out_of_memory: bool = False
+    # Whether the task did what a stack cannot follow. Memory, disks and signals spoil no weights.
+    weights_in_doubt: bool = False
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         if isinstance(error, NotStackable):
-            return cls(str(error))
+            return cls(str(error), weights_in_doubt=True)
         gist = textwrap.shorten(str(error), 200, placeholder=" ...")
-        return cls(f"stacking failed with {type(error).__name__} ({gist})", is_out_of_memory(error))
+        out_of_memory = is_out_of_memory(error)
+        in_doubt = not (out_of_memory or isinstance(error, OSError))
+        return cls(f"stacking failed with {type(error).__name__} ({gist})", out_of_memory, in_doubt)
 
 
 def run_together(

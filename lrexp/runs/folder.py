@@ -43,6 +43,8 @@ OUTPUTS = (
 )
 
 EVENTS = "events.out.tfevents.*"
+# Tells our event files from those that a task or another program writes
+EVENTS_SUFFIX = ".lrexp"
 
 ROWS_AT_ONCE = 100_000
 
@@ -62,6 +64,12 @@ class RunFolder:
             filter(Path.is_file, [*(self.path / name for name in (ORIGIN, *self.outputs())), *record])
         )
 
+    def launch(self) -> str | None:
+        """The id of the command that last wrote here."""
+        with suppress(InputError):
+            return self.origin().launch
+        return None
+
     def belongs_to(self, origin: Origin) -> bool:
         """Whether this very job has started here before."""
         with suppress(InputError):
@@ -72,7 +80,7 @@ class RunFolder:
     def clear(self, keep: Collection[str] = ()) -> None:
         """Remove an earlier run's files, so that a reused folder never mixes two runs."""
         for name in reversed(self.outputs()):
-            if name not in keep:
+            if name not in keep and (name in OUTPUTS or name.endswith(EVENTS_SUFFIX)):
                 (self.path / name).unlink(missing_ok=True)
 
     def copy_from(self, other: "RunFolder", names: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""Copies of the runs that a folder has held. No copy is ever changed or deleted.
+"""Copies of the runs that a folder has held. No run replaces or deletes a copy.
 
 The latest is `.previous`. The earlier ones are `.previous-1`, `.previous-2` and so on, the oldest first.
 """
@@ -10,14 +10,16 @@ from itertools import count
 from pathlib import Path
 
 from lrexp.errors import WriteError
-from lrexp.runs.folder import CHECKPOINT, STABLE, TRACE
+from lrexp.runs.folder import CHECKPOINT, ORIGIN, OUTPUTS, STABLE, TRACE
 
 PREVIOUS = ".previous"
 
 
 def keep_previous(folder: Path, files: Sequence[Path]) -> bool:
     """Copies files that lie in the folder to `.previous`. Returns False where they hold no run's results."""
-    if not any(file.name in (TRACE, CHECKPOINT, STABLE) for file in files):
+    found = {file.name for file in files}
+    # Without an origin, any file with the name of an output is somebody else's work.
+    if found.isdisjoint((TRACE, CHECKPOINT, STABLE) if ORIGIN in found else OUTPUTS):
         return False
     names = _names(folder, files)
     latest, partial = folder / PREVIOUS, folder / f"{PREVIOUS}.partial"

@@ -74,6 +74,7 @@ class Origin:
     total_steps: int | None = None
     range_test: bool = False
     warnings: list[str] = field(default_factory=list)
+    val_checksum: int | None = None
     # The keys that changed when the run was resumed, so that it is not what its config gives from step 0.
     # Each has the step of its last change.
     changed_at: dict[str, int] = field(default_factory=dict)

@@ -36,11 +36,18 @@ def _named(jobs: Sequence[Job]) -> str:
     return some_of([job.name for job in jobs])
 
 
-def _incomplete(sweep: Sweep, settings: Sequence[Setting]) -> str | None:
-    found = [f"{setting.label} ({setting.why_unranked})" for setting in settings if setting.unscored]
-    if not found:
-        return None
-    return f"Not ranked, because not every seed ended with a finite {sweep.metric.name}: {some_of(found)}."
+def _incomplete(sweep: Sweep, settings: Sequence[Setting]) -> str:
+    sentences = []
+    if found := [f"{setting.label} ({setting.why_unranked})" for setting in settings if setting.unscored]:
+        metric = sweep.metric.name
+        sentences.append(
+            f"Not ranked, because not every seed ended with a finite {metric}: {some_of(found)}."
+        )
+    # Of joined sweeps, one may have run what another did not.
+    size = max((launch.size or 0 for launch in sweep.launches), default=0)
+    if len(sweep.jobs) < size:
+        sentences.append(f"Only {len(sweep.jobs)} of the {size} jobs were started.")
+    return " ".join(sentences)
 
 
 def _unequal_seeds(ranked: Sequence[Setting]) -> str | None:
@@ -60,9 +67,12 @@ def _unequal_budget(jobs: Sequence[Job]) -> str | None:
 
 
 def _different_tasks(jobs: Sequence[Job], metric: str) -> str | None:
-    if len({repr([job.origin.value(key) for key in ("task._target_", "task.path")]) for job in jobs}) < 2:
+    tasks = {repr([job.origin.value(key) for key in ("task._target_", "task.path")]) for job in jobs}
+    # A seed may have data of its own, which all settings then share.
+    data = {(job.origin.value("seed"), job.origin.val_checksum) for job in jobs if job.origin.val_checksum}
+    if len(tasks) < 2 and len(data) == len(dict(data)):
         return None
-    return f"The jobs differ in their task or its data, so their {metric} may not measure the same thing."
+    return f"The jobs differ in their task or its validation data, so their {metric} may not be comparable."
 
 
 def _changed_mid_run(jobs: Sequence[Job]) -> str | None:
@@ -71,9 +81,10 @@ def _changed_mid_run(jobs: Sequence[Job]) -> str | None:
         return None
     keys = dict.fromkeys(key for job in changed for key in job.origin.changed_at)
     unlike = ", and are ranked against jobs that do" if len(changed) < len(jobs) else ""
+    warmup = " A new length keeps the old warm-up's steps." if keys.keys() & {"steps", "epochs"} else ""
     return (
         f"Resuming changed {' and '.join(keys)} in mid-run, in {_named(changed)}. Such jobs do not follow "
-        f"their settings from step 0{unlike}. A sweep without resume= may name another winner."
+        f"their settings from step 0{unlike}.{warmup} A sweep without resume= may name another winner."
     )
 
 

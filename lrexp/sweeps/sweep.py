@@ -34,6 +34,8 @@ class Launch:
     earlier: str | None = None
     # False where a sweeper picks the values as it goes
     grid: bool = True
+    # How many jobs a grid has
+    size: int | None = None
 
     def write(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)

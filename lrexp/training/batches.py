@@ -1,10 +1,12 @@
 """Brings a dataset's rows to the device."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from lrexp.training.devices import free_memory, upload
@@ -23,6 +25,16 @@ def plain_tensors(data: Any) -> tuple[Tensor, ...] | None:
         return tuple(data.tensors)
     whole = plain_tensors(data.dataset) if reads is Subset.__getitem__ else None
     return whole and tuple(tensor[torch.as_tensor(data.indices)] for tensor in whole)
+
+
+def checksum(tree: Any) -> int:
+    """Of the values of the dense tensors in nested lists, tuples and dicts."""
+    found = 0
+    for leaf in tree_leaves(tree):
+        if isinstance(leaf, Tensor) and leaf.layout == torch.strided and leaf.numel():
+            flat = leaf.detach().cpu().clone(memory_format=torch.contiguous_format).view(-1)
+            found = zlib.crc32(flat.view(torch.uint8).numpy().data, found)
+    return found
 
 
 def _moved(value: Any, device: torch.device) -> Any:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from lrexp.runs.folder import EVENTS_SUFFIX
 from lrexp.traces.table import rate_column
 from lrexp.training.trainee import History
 
@@ -10,7 +11,7 @@ class EventFile:
     def __init__(self, folder: Path) -> None:
         from torch.utils.tensorboard import SummaryWriter  # an extra
 
-        self._writer = SummaryWriter(str(folder), flush_secs=10)
+        self._writer = SummaryWriter(str(folder), flush_secs=10, filename_suffix=EVENTS_SUFFIX)
         self._steps = self._evaluations = 0
 
     def catch_up(self, history: History) -> None:

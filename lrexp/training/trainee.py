@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lrexp.training import randomness
-from lrexp.training.batches import Feed
+from lrexp.training.batches import Feed, checksum, plain_tensors
 from lrexp.training.divergence import Divergence
 from lrexp.training.order import Order, Position
 from lrexp.training.task import Task, measures
@@ -47,6 +48,12 @@ class Subject:
                 task.model.eval()(next(self.train.batches(np.arange(1), 1))[0])
         task.model.train()
         self.random = randomness.capture(device)
+
+    @cached_property
+    def val_checksum(self) -> int | None:
+        """None where reading the validation data would run the user's code."""
+        tensors = plain_tensors(self.task.val)
+        return None if tensors is None else checksum(tensors)
 
 
 @dataclass

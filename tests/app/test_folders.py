@@ -191,3 +191,34 @@ def test_words_are_quoted_for_windows_as_python_quotes_them(word, monkeypatch):
         patch.setattr(sys, "platform", "win32")
         quoted = shell_word(word)
     assert quoted == subprocess.list2cmdline([word])
+
+
+def test_a_full_disk_leaves_a_stack_its_checkpoints(run, python, mine, tmp_path):
+    resource = pytest.importorskip("resource")
+    words = ["-m", *mine(), "steps=2000", "seed=0,1", "device=cpu"]
+    unbroken = run(*words)
+    # The history makes each checkpoint 8 kB larger than the last, so the last two do not fit.
+    limit = (unbroken.path / "0/checkpoint.pt").stat().st_size - 12_000
+    full = python(
+        *("-B", "-m", "lrexp.run", *words, "hydra.sweep.dir=full"),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+    )
+    assert "stacking failed with WriteError" in full.communicate()[1]
+    resumed = run("resume=full")
+    assert [resumed.job(job).json("notes.json")["resumed_at"] for job in range(2)] == [[1000], [1000]]
+
+
+@pytest.mark.parametrize("words", KINDS[:2])
+def test_another_programs_files_are_not_lost(words, into):
+    for name in ("events/events.out.tfevents.1.mine", "result/result.json"):
+        Path(name).parent.mkdir()
+        Path(name).write_text("mine")
+        into(Path(name).parent, *words)
+    assert Path("events/events.out.tfevents.1.mine").read_text() == "mine"
+    assert Path("result/.previous/result.json").read_text() == "mine"
+
+
+def test_two_jobs_cannot_share_a_folder_under_another_launcher(into):
+    words = ("-m", "lr=0.01,0.02", "hydra/launcher=basic", "hydra.sweep.subdir=${seed}")
+    assert into("x", *words, status=2).err.count("gives two jobs the same folder") == 1
+    assert '"lr": 0.01' in Path("x/0/origin.json").read_text()

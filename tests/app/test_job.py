@@ -210,3 +210,11 @@ def test_a_users_option_wins_over_a_built_in_one(run, own, no_plots, tmp_path):
 )
 def test_a_single_run_is_warned_only_of_a_long_stay_at_0(words, warned, run, no_plots):
     assert ("leaves the rate at" in run(*f"schedule.{words}".split(), *QUICK, "dry_run=true").err) == warned
+
+
+def test_an_option_on_hydras_search_path_wins_too_and_can_extend_ours(run, own, no_plots, tmp_path):
+    words = (f"hydra.searchpath=[file://{tmp_path}/my_conf]", "schedule=linear", "lr=1", "steps=4")
+    own(schedule_linear="defaults: [/lrexp/schedule/linear@_here_, _self_]\nwarmup: 2\nstart_factor: 0")
+    assert run(*words).column("lr") == [0, 0.5, 1, 0.5]
+    own(schedule_linear="defaults: [linear]")
+    assert run(*words, status=2).err.startswith("error: A config file includes itself")

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 STATEFUL = (Path(__file__).parents[1] / "fixtures/stateful.py").read_text()
 
 PLAIN = """
-import dataclasses, functools, math
+import collections, dataclasses, functools, math
 import torch, torch.nn.functional as F
 from torch import nn
 import lrexp
@@ -22,6 +22,8 @@ import lrexp
 @dataclasses.dataclass
 class Config:
     width: int = 8
+
+SIZES = collections.namedtuple("Sizes", "gain")(0.5)
 
 class Base(nn.Module):
     def forward(self, x):
@@ -34,8 +36,15 @@ class Net(Base):
         self.stem = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.MaxPool2d(2), nn.Flatten())
         self.layers = nn.ModuleList([nn.Linear(16, config.width), nn.Linear(config.width, 2)])
 
+    @torch.no_grad()
+    def gain(self):
+        return self.layers[0].weight.norm() * SIZES.gain if hasattr(self, "layers") else 1
+
     def forward(self, x):
-        x = self.stem(super().forward(x))
+        parts = []
+        parts.append(self.stem(super().forward(x)))
+        x = torch.cat(parts) * self.gain()
+        x[:, 0] = 0
         for index, layer in enumerate(self.layers):
             x = layer(self.act(x) if index else torch.relu(x))
         return x / math.sqrt(self.config.width)
@@ -49,7 +58,7 @@ def build(loss="partial"):
         "weighted": nn.CrossEntropyLoss(torch.tensor([1.0, 2.0])),
         "penalty": lambda o, t: F.cross_entropy(o, t) + 0.1 * sum(p.norm() for p in model.parameters()),
     }
-    accuracy = lambda o, t: (o.argmax(1) == t).float().mean().item()
+    accuracy = lambda o, t: (o.data.argmax(1) == t).float().mean().item()
     return lrexp.Task(model, rows, list(rows), losses[loss], metrics={"accuracy": accuracy})
 
 def channels_last():
@@ -66,6 +75,13 @@ class Watching(lrexp.Cosine):
     def get_lr(self):
         size = self.optimizer.param_groups[0]["params"][0].norm().item()
         return [rate / size for rate in super().get_lr()]
+
+class Forgetting:
+    def __init__(self, optimizer):
+        self.optimizer = optimizer
+
+    def step(self):
+        self.optimizer.state.clear()
 
 def by_lambda(optimizer, total_steps):
     return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / total_steps)
@@ -124,7 +140,13 @@ def test_state_that_acts_late_keeps_jobs_apart(place, doubt, agreeing, own):
 
 
 @pytest.mark.parametrize(
-    ("place", "reason"), [("set_by_build", "one seed changes it for another"), ("one_model", "same model")]
+    ("place", "reason"),
+    [
+        ("set_by_build", "changes it for another"),
+        ("refilled_data", "changes it for another"),
+        ("refilled_layer", "changes it for another"),
+        ("one_model", "same model"),
+    ],
 )
 def test_seeds_that_share_state_through_their_builds_run_apart(place, reason, agreeing, own):
     assert reason in agreeing(own(STATEFUL, task_mine=f"_target_: mine.build\nplace: {place}"), "seed=0,1")
@@ -151,6 +173,12 @@ def test_a_users_scheduler_is_honoured(target, stacked, agreeing, own):
     flag = own(PLAIN, task_mine="_target_: mine.channels_last", schedule_mine=f"_target_: mine.{target}")
     notes = agreeing(flag, "schedule=mine", "seed=0,1", tolerance=1e-5)
     assert notes.startswith("Stacked" if stacked else "Not stacked: jobs 0-1, because the scheduler may")
+
+
+def test_a_wrapped_scheduler_is_held_to_the_same_rule(agreeing, own):
+    words = ("schedule=custom", "+schedule.scheduler={_target_:mine.Forgetting}", "schedule.step_every=epoch")
+    notes = agreeing(own(PLAIN, task_mine="_target_: mine.channels_last"), *words, "seed=0,1")
+    assert "the scheduler may do more than set the rates (it reads its optimizer)" in notes
 
 
 def test_a_subclass_is_honoured_as_a_baseline(run, own):

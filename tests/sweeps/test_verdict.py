@@ -179,3 +179,13 @@ def test_a_decay_that_was_meant_for_wsd_is_flagged(run, no_plots):
     assert f"warning in job 0: {warning}" in sweep.err
     assert "For wsd, it is" in sweep.err
     assert sweep.json("verdict.json")["warnings"][-1]["message"].startswith(f"In job 0: {warning}")
+
+
+@pytest.mark.parametrize(("key", "flagged"), [("rows=40,48", True), ("width=4,8", False)])
+def test_a_key_that_changes_the_validation_data_is_flagged(key, flagged, run, own, no_plots):
+    code = "import lrexp, torch\ndef build(rows=48, width=8):\n"
+    code += "    data = torch.utils.data.TensorDataset(torch.randn(rows, 4), torch.arange(rows) % 2)\n"
+    code += "    return lrexp.Task(torch.nn.Linear(4, width), data, data, torch.nn.CrossEntropyLoss())"
+    words = (own(code, task_mine="_target_: mine.build"), "task=mine", "batch_size=8", "baselines=[]")
+    verdict = run("-m", *words, "steps=4", "seed=0,1", f"+task.{key}").json("verdict.json")
+    assert [each["id"] for each in verdict["warnings"]] == ["different-tasks"] * flagged

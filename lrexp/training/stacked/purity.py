@@ -9,7 +9,7 @@ not known to be constant counts against it.
 import builtins
 import dis
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache, partial
 from types import (
     BuiltinFunctionType,
@@ -30,7 +30,7 @@ from torch.nn.modules.loss import _Loss
 from torch.optim.lr_scheduler import LRScheduler
 
 from lrexp.training.batches import plain_tensors
-from lrexp.training.task import Task, measures
+from lrexp.training.task import Task
 
 CONSTANTS = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device, torch.Size)
 # Python code that is taken on trust, by how its module's name starts
@@ -38,16 +38,17 @@ TRUSTED = (
     "torch.nn.modules.", "torch.nn.functional", "torch.functional", "torch._jit_internal",
     "torch.optim.lr_scheduler", "lrexp.schedulers", "lrexp.stepping.", "lrexp.compat.", "lrexp.app.custom",
 )  # fmt: skip
-# The methods of trusted classes that other code may call. Others, such as train() and append(), change state.
+# The methods of trusted classes that other code may call. Others, such as train(), change state.
 TRUSTED_METHODS = {
     "forward", "parameters", "named_parameters", "children", "modules", "keys", "values", "items",
     "to", "type", "float", "double", "half", "cpu", "cuda", "get_lr", "get_last_lr", "step",
+    "append", "extend", "insert", "pop",  # of a local list, and by their names also of a ModuleList
 }  # fmt: skip
 # The modules of compiled functions that are taken on trust
 COMPILED = ("math", "torch", "torch._C._nn", "torch._C._linalg", "torch._C._fft", "torch._C._special")
 BUILTINS = (
-    abs, all, any, bool, dict, divmod, enumerate, float, int, isinstance, len, list, map, max, min, pow,
-    range, reversed, round, slice, sorted, str, sum, super, tuple, zip, Tensor, torch.no_grad,
+    abs, all, any, bool, dict, divmod, enumerate, float, hasattr, int, isinstance, len, list, map, max, min,
+    pow, range, reversed, round, slice, sorted, str, sum, super, tuple, zip, Tensor, torch.no_grad,
 )  # fmt: skip
 # What is not called in training
 SET_UP = {
@@ -57,10 +58,8 @@ SET_UP = {
 }  # fmt: skip
 # They mean something else under vmap.
 AUTOGRAD = {"backward", "data", "grad", "grad_fn", "register_hook", "requires_grad", "requires_grad_"}
-WRITES = {
-    "STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_ATTR", "DELETE_GLOBAL",
-    "DELETE_SUBSCR", "IMPORT_NAME",
-}  # fmt: skip
+# An item may be set: any list, dict or tensor that is allowed here is local, or the job's own.
+WRITES = {"STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL", "IMPORT_NAME"}
 
 
 class MayKeepState(Exception):
@@ -76,12 +75,22 @@ def task_constants(task: Task) -> tuple[object, ...]:
         table = vars(sys.modules[kind.__module__])
         if any(name.startswith("_global_") and name.endswith("_hooks") and table[name] for name in table):
             raise MayKeepState("a global hook is registered with torch")
-    return _Reach(task.model).constants([("model", task.model), *measures(task).items()])
+    stacked = (
+        _Reach(task.model, AUTOGRAD).constants(name, getattr(task, name)) for name in ("model", "loss")
+    )
+    # Each job is validated by itself, but those of one seed share their metrics.
+    for name, metric in (task.metrics or {}).items():
+        _Reach(task.model).constants(name, metric)
+    return tuple(stacked)
 
 
 def check_scheduler(scheduler: object) -> None:
     """Raises `MayKeepState` unless it sets its rates without a look at the model or a change to it."""
-    _Reach(None).constants([("scheduler", scheduler)])
+    _Reach(None).constants("scheduler", scheduler)
+
+
+def _is_namedtuple(value: object) -> bool:
+    return type(value).__bases__ == (tuple,) and hasattr(value, "_fields")
 
 
 def _is_plain_list(data: object) -> bool:
@@ -117,7 +126,8 @@ def _instructions(code: CodeType) -> list[tuple[str, Any, list[str]]]:
 class _Reach:
     """Follows code to the values that it can read. An attribute counts on any object if any code names it."""
 
-    def __init__(self, model: nn.Module | None) -> None:
+    def __init__(self, model: nn.Module | None, forbidden: Collection[str] = ()) -> None:
+        self._forbidden = forbidden
         self._in_model = set() if model is None else set(map(id, model.modules()))
         self._names = {"forward", "get_lr", "step"} if model is None else {"forward"}
         self._found: list[object] = []
@@ -126,13 +136,11 @@ class _Reach:
         # Attributes that no code has named yet: the owner, name and value, and whether it is a trusted method
         self._waiting: list[tuple[str, str, object, bool]] = []
 
-    def constants(self, roots: list[tuple[str, object]]) -> tuple[object, ...]:
-        for name, root in roots:
-            self._visit(name, root)
+    def constants(self, path: str, root: object) -> tuple[object, ...]:
+        self._visit(path, root)
         while named := [each for each in self._waiting if each[1] in self._names]:
             self._waiting = [each for each in self._waiting if each[1] not in self._names]
-            # Trusted methods last: `append` is more likely a list's, which makes the better message.
-            for owner, name, value, is_trusted_method in sorted(named, key=lambda each: each[3]):
+            for owner, name, value, is_trusted_method in named:
                 if is_trusted_method and name not in TRUSTED_METHODS:
                     raise MayKeepState(f"its code may call {owner}.{name}")
                 self._visit(f"{owner}.{name}", value)
@@ -143,6 +151,9 @@ class _Reach:
             self._found.append(repr(value))
         elif type(value) in (tuple, frozenset):
             self._visit_all(path, value)
+        elif _is_namedtuple(value):
+            self._visit_all(path, value)
+            self._offer(path, {k: v for k, v in vars(type(value)).items() if k not in value._fields})
         elif id(value) in self._met:
             self._found.append(self._met[id(value)][0])
         else:
@@ -169,6 +180,8 @@ class _Reach:
             self._visit_all(path, (value.func, *value.args, *value.keywords.items()))
         elif kind is ModuleType:
             self._offer(value.__name__, vars(value))
+        elif isinstance(value, torch.optim.Optimizer):
+            raise MayKeepState("it reads its optimizer")
         elif kind in (Tensor, nn.Parameter):
             raise MayKeepState(
                 f"{path} is a tensor, and is not reached as a parameter or buffer of the model"
@@ -198,10 +211,13 @@ class _Reach:
         self._found.append(function.__code__)
         if _is_trusted(function):
             return
+        if function.__globals__.get("__name__") == "torch.utils._contextlib":  # as under @torch.no_grad()
+            self._visit(function.__qualname__, vars(function)["__wrapped__"])
+            return
         name, free = function.__qualname__, function.__code__.co_freevars
         for operation, argument, attributes in _instructions(function.__code__):
             if operation in WRITES or (operation == "STORE_DEREF" and argument in free):
-                raise MayKeepState(f"{name} sets {argument if isinstance(argument, str) else 'an item'}")
+                raise MayKeepState(f"{name} {'imports' if operation == 'IMPORT_NAME' else 'sets'} {argument}")
             if operation == "LOAD_GLOBAL":
                 value = function.__globals__.get(argument, getattr(builtins, argument, None))
                 # As in torch.nn.functional.relu, which reaches nothing else in those modules
@@ -210,7 +226,7 @@ class _Reach:
                     attributes = attributes[1:]
                 self._visit(argument, value)
             for attribute in attributes:
-                if attribute in AUTOGRAD or attribute.startswith("__"):
+                if attribute in self._forbidden or attribute.startswith("__"):
                     raise MayKeepState(f"{name} uses .{attribute}")
                 self._names.add(attribute)
         for variable, cell in zip(free, function.__closure__ or (), strict=True):
@@ -249,7 +265,8 @@ class _Reach:
         """What trusted code may read or call: a layer's activation, or the functions of a LambdaLR."""
         for name, value in attributes.items():
             for each in value if type(value) in (list, tuple) else [value]:
-                if callable(each) or isinstance(each, LRScheduler) or type(each) in (*CONSTANTS, Tensor):
+                is_scheduler = hasattr(each, "step") and not isinstance(each, torch.optim.Optimizer)
+                if callable(each) or is_scheduler or type(each) in (*CONSTANTS, Tensor):
                     self._visit(f"{path}.{name}", each)
 
     def _visit_module(self, path: str, module: nn.Module) -> None:

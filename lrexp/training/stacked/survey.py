@@ -10,10 +10,10 @@ from torch.optim import SGD, AdamW
 
 from lrexp.training import randomness
 from lrexp.training.order import Position
-from lrexp.training.stacked.purity import MayKeepState, check_scheduler, task_constants
+from lrexp.training.stacked.purity import MayKeepState, check_scheduler
 from lrexp.training.task import Task, batch_loss
 from lrexp.training.tracing import is_built_in
-from lrexp.training.trainee import Subject, Trainee
+from lrexp.training.trainee import Trainee
 
 # What one update shares among its jobs. Their rates, momenta and weight decays are their own.
 SHARED_KEYS = ("eps", "amsgrad", "maximize", "nesterov")
@@ -44,38 +44,13 @@ def shared_settings(group: dict[str, Any]) -> Hashable:
     return (*map(group.get, SHARED_KEYS), float(group["betas"][1]) if "betas" in group else None)
 
 
-def _constants(task: Task) -> Hashable:
-    if task.stackable is False:
-        raise NotStackable("the task has stackable=False")
-    try:
-        return None if task.stackable else task_constants(task)
-    except MayKeepState as doubt:
-        raise NotStackable(
-            f"the task may keep state of its own ({doubt}). If it keeps none, pass stackable=True to Task"
-        ) from doubt
-
-
-def signature(trainee: Trainee, known: dict[Subject, Hashable]) -> Hashable:
-    """Jobs can share a stack where this is equal, and they have come equally far. It runs none of their code.
-
-    `known` spares the other jobs of a seed the work.
-    """
-    if trainee.subject not in known:
-        known[trainee.subject] = _constants(trainee.subject.task)
+def signature(trainee: Trainee) -> Hashable:
+    """Jobs can share a stack where this is equal, and they have come equally far."""
     _check_parts(trainee)
     model, groups = trainee.subject.task.model, trainee.optimizer.param_groups
     shapes = tuple((name, value.shape) for name, value in (*model.named_parameters(), *model.named_buffers()))
     settings = tuple((len(group["params"]), shared_settings(group)) for group in groups)
-    return replace(trainee.recipe, seed=0), trainee.order.rows, shapes, settings, known[trainee.subject]
-
-
-def check_builds(known: dict[Subject, Hashable]) -> None:
-    """A stack builds the tasks of all its seeds before it trains, where a lone job builds only its own."""
-    trained = [weight for each in known for weight in each.task.model.parameters() if weight.requires_grad]
-    if len(set(trained)) < len(trained):
-        raise NotStackable("the task returns the same model for several seeds")
-    if any(_constants(subject.task) != before for subject, before in known.items()):
-        raise NotStackable("building the task for one seed changes it for another")
+    return replace(trainee.recipe, seed=0), trainee.order.rows, shapes, settings
 
 
 def batch_at(trainee: Trainee, position: Position) -> tuple[Any, Any]:

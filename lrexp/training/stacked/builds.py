@@ -1,0 +1,44 @@
+"""The tasks that a stack has built, one for each seed."""
+
+from collections.abc import Hashable
+
+from lrexp.training.batches import checksum, plain_tensors
+from lrexp.training.stacked.purity import MayKeepState, task_constants
+from lrexp.training.stacked.survey import NotStackable
+from lrexp.training.task import Task
+from lrexp.training.trainee import Subject
+
+
+class Builds:
+    """A lone job builds its task and trains. A stack first builds them all, and one may change another."""
+
+    def __init__(self) -> None:
+        self._as_built: dict[Subject, tuple[Hashable, int]] = {}
+
+    def constants(self, subject: Subject) -> Hashable:
+        """What the jobs of one stack must have in common. Ask before the next task is built."""
+        if subject not in self._as_built:
+            self._as_built[subject] = _describe(subject.task)
+        return self._as_built[subject][0]
+
+    def check(self) -> None:
+        """Call it once all are built."""
+        trained = [w for each in self._as_built for w in each.task.model.parameters() if w.requires_grad]
+        if len(set(trained)) < len(trained):
+            raise NotStackable("the task returns the same model for several seeds")
+        if any(_describe(each.task) != before for each, before in list(self._as_built.items())[:-1]):
+            raise NotStackable("building the task for one seed changes it for another")
+
+
+def _describe(task: Task) -> tuple[Hashable, int]:
+    """The constants that its code reads, and a checksum of its weights and data."""
+    if task.stackable is False:
+        raise NotStackable("the task has stackable=False")
+    try:
+        constants = None if task.stackable else task_constants(task)
+    except MayKeepState as doubt:
+        raise NotStackable(
+            f"the task may keep state of its own ({doubt}). If it keeps none, pass stackable=True to Task"
+        ) from doubt
+    data = [plain_tensors(each) or each for each in (task.train, task.val)]
+    return constants, checksum([*task.model.parameters(), *task.model.buffers(), data])
