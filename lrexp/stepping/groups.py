@@ -93,6 +93,11 @@ def restore_settings(groups: list[Group], copies: list[Group]) -> None:
                 assign(group, key, float(value))
 
 
+def close(first: float, second: float) -> bool:
+    """To the precision of a float32 tensor, after a few roundings."""
+    return math.isclose(first, second, rel_tol=5e-7)
+
+
 def same_rate(group: Group, first: float | Tensor, second: float | Tensor) -> bool:
     """To the precision of the group's `lr`, which as a tensor rounds what it is given."""
     rate = group["lr"]

@@ -4,14 +4,13 @@ torch.distributed.checkpoint leaves out `initial_lr` unless a scheduler has been
 built afterwards takes the saved rates for its peaks.
 """
 
-import math
 from collections.abc import Sequence
 
 from torch.optim import Optimizer
 
 from lrexp.curves.native import RangeOption
 from lrexp.curves.resizing import Build
-from lrexp.stepping.groups import default_rate
+from lrexp.stepping.groups import close, default_rate
 from lrexp.stepping.state import State
 
 
@@ -29,9 +28,9 @@ def lost_peaks(build: Build, state: State) -> Sequence[float] | None:
     if isinstance(build.option, RangeOption):  # needs only their ratio, which the rates have too
         return None
     if state.peaks:
-        same = len(build.peaks) == len(state.rates) and all(map(_close, build.peaks, state.rates))
+        same = len(build.peaks) == len(state.rates) and all(map(close, build.peaks, state.rates))
         return state.peaks if same else None
-    if not _close(max(build.peaks), state.rate):
+    if not close(max(build.peaks), state.rate):
         return None
     # Format 1 knows only the highest peak. Every group has fallen by the same share of its way to the floor.
     if min(build.peaks) == max(build.peaks):
@@ -42,7 +41,3 @@ def lost_peaks(build: Build, state: State) -> Sequence[float] | None:
         return None
     scale = (state.peak - floor) / (state.rate - floor)
     return [floor + (rate - floor) * scale if rate > floor else rate for rate in build.peaks]
-
-
-def _close(rate: float, saved: float) -> bool:
-    return math.isclose(rate, saved, rel_tol=2e-7)  # a float32 tensor rounds it

@@ -12,7 +12,16 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lrexp.errors import ScheduleWarning
-from lrexp.stepping.groups import Group, default_rate, has_rate, has_rates, peak_of, rates_of, same_rate
+from lrexp.stepping.groups import (
+    Group,
+    close,
+    default_rate,
+    has_rate,
+    has_rates,
+    peak_of,
+    rates_of,
+    same_rate,
+)
 from lrexp.stepping.hooks import unwrapped
 
 
@@ -23,6 +32,8 @@ class _Shared:
     # The rates that any of them set last
     rates: Sequence[Any] = ()
     stepped: bool = False
+    # Whether one has been built since the last step
+    building: bool = False
     warned: bool = False
 
 
@@ -41,8 +52,14 @@ class RateCheck:
         # Held back until training starts, because resuming and a SequentialLR look the same until then.
         self._stale = _stale_peak(optimizer.param_groups, self._shared.rates)
         self._found = rates_of(optimizer.param_groups)
+        self._left = self._shared.rates
         # torch sets _opt_called once an optimizer that has a scheduler makes an update.
-        self._later_stage = self._shared.stepped or getattr(optimizer, "_opt_called", False)
+        scheduled = self._shared.stepped or getattr(optimizer, "_opt_called", False)
+        # Of a stage's schedulers, only the first finds what the stage before has left.
+        self._later_stage = scheduled and not self._shared.building
+        self._shared.building = True
+        # Whether the optimizer has trained, and the scheduler has not moved yet
+        self._restarting = self._later_stage or bool(getattr(optimizer, "state", None))
         self._rates: Sequence[Any] = ()
         self._versions: list[Any] | None = None
         # Rates above the scheduler's that an update used. Their writer may have undone them since.
@@ -76,6 +93,20 @@ class RateCheck:
         """Building the other parts changes `lr`, so only a change after an earlier stage is suspect."""
         if not self._later_stage:
             self._stale = None
+        self._later_stage = False  # Only an update that is seen can tell.
+
+    def before_turn(self, groups: list[Group]) -> None:
+        """Before an update that an earlier part of a SequentialLR has set the rates for."""
+        if self._stale and self._later_stage:
+            # When it was built, that part multiplied `lr` by the factor that it now applies to the peak.
+            peaks = [peak_of(group) for group in groups]
+            unscaled = [
+                found * peak / rate if rate else peak
+                for found, peak, rate in zip(self._found, peaks, rates_of(groups), strict=False)
+            ]
+            if not any(known and all(map(close, unscaled, known)) for known in (peaks, self._left)):
+                self._warn(self._stale)
+        self._stale = None
 
     def foreign_rates(self, groups: list[Group]) -> list[float] | None:
         """The rates that something else has set since the last write, if any."""
@@ -90,8 +121,8 @@ class RateCheck:
         return self._raised or rates_of(groups)
 
     def before_update(self, groups: list[Group]) -> None:
-        if self._stale and has_rates(groups, self._found):  # resumed by stepping to where it was
-            self.resumed()
+        if self._stale and not self._restarting and has_rates(groups, self._found):
+            self.resumed()  # by stepping to where it was
         if self._stale:
             self._warn(self._stale)
         # DeepSpeed's ZeRO shows the optimizer one group at a time.
@@ -101,7 +132,7 @@ class RateCheck:
 
     def stepped(self, groups: list[Group], found: list[float] | None, before: Sequence[Any]) -> None:
         """After a step, with the `foreign_rates` and the scheduler's own rates from before it."""
-        self._shared.stepped = True
+        self._shared.stepped, self._shared.building, self._restarting = True, False, False
         if self._stale and self._later_stage:  # a compiled update is not seen
             self._warn(self._stale)
         if found is None:

@@ -273,7 +273,10 @@ class CurveScheduler(LRScheduler):
     def _before_update(self, optimizer: Optimizer) -> None:
         groups = optimizer.param_groups
         self._updating = not is_dummy_update(groups, self._last_lr)
-        if not self._updating or self.last_epoch < 0:
+        if not self._updating:
+            return
+        if self.last_epoch < 0:
+            self._check.before_turn(groups)
             return
         if len(groups) > len(self._peaks) and self._in_charge():
             self._write()

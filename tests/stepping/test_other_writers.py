@@ -195,6 +195,47 @@ def test_a_second_stage_that_is_a_sequence_warns_too(sgd, used):
         used(SequentialLR(optimizer, [lrexp.Constant(optimizer, 3), cosine(optimizer)], [3]), 1)
 
 
+def warmed_up(build, optimizer):
+    return SequentialLR(optimizer, [LinearLR(optimizer, 0.25, total_iters=3), build(optimizer)], [3])
+
+
+@pytest.mark.parametrize("first", [cosine, partial(CosineAnnealingLR, T_max=20)], ids=["lrexp", "torch"])
+@pytest.mark.parametrize("popped", [True, False])
+def test_a_second_stage_after_torchs_warm_up_warns_only_of_a_stale_peak(
+    first, popped, build, rate, sgd, used, caught
+):
+    used(first(optimizer := sgd(rate(1.0))), 10)
+    optimizer.param_groups[0]["lr"] = rate(0.01)
+    if popped:
+        optimizer.param_groups[0].pop("initial_lr")
+    assert used(warmed_up(build, optimizer), 6)[0] == approx(0.0025 if popped else 0.25)
+    assert len(caught()) == (not popped)
+
+
+def test_a_sequence_that_starts_again_is_quiet(build, rate, sgd, used):
+    first = used(warmed_up(build, optimizer := sgd(rate(1.0))), 10)
+    assert used(warmed_up(build, optimizer), 10) == first
+
+
+def test_so_is_one_with_torchs_part_in_the_middle(sgd, used):
+    used(cosine(optimizer := sgd()), 10)
+    parts = [cosine(optimizer), ConstantLR(optimizer, 0.5), cosine(optimizer)]
+    assert used(SequentialLR(optimizer, parts, [1, 2]), 3) == [1, 0.5, 1]
+
+
+@pytest.mark.parametrize("loaded", [True, False])
+def test_a_second_stage_at_the_rate_that_its_warm_up_starts_from_warns(loaded, sgd, used):
+    optimizer = sgd(momentum=0.9)
+    optimizer.param_groups[0]["params"][0].grad = torch.ones(1)
+    used(cosine(optimizer), 10)
+    if loaded:
+        old, optimizer = optimizer, sgd(momentum=0.9)
+        optimizer.load_state_dict(old.state_dict())
+    optimizer.param_groups[0]["lr"] = 0.1
+    with pytest.warns(ScheduleWarning, match="lr=0.1 .* initial_lr=1"):
+        used(lrexp.Cosine(optimizer, 20, warmup=2, start_factor=0.1), 1)
+
+
 def test_a_new_rate_on_a_loaded_optimizer_warns(sgd, used):
     used(old := cosine(sgd()), 10)
     optimizer = sgd()

@@ -107,7 +107,11 @@ class Scheduler(LRScheduler):
         self._check.wrote(groups, rates_of(groups))
 
     def _before_update(self, optimizer: Optimizer) -> None:
-        if self.last_epoch >= 0 and not is_dummy_update(optimizer.param_groups, self._last_lr):
+        if is_dummy_update(optimizer.param_groups, self._last_lr):
+            return
+        if self.last_epoch < 0:
+            self._check.before_turn(optimizer.param_groups)
+        else:
             self._check.before_update(optimizer.param_groups)
 
     def _rate(self, peak: float) -> float:
