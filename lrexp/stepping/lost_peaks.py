@@ -5,12 +5,14 @@ built afterwards takes the saved rates for its peaks.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
-from torch.optim import Optimizer
+from torch.optim import SGD, Optimizer
 
 from lrexp.curves.native import RangeOption
 from lrexp.curves.resizing import Build
-from lrexp.stepping.groups import close, default_rate
+from lrexp.stepping.groups import Group, close, default_rate
+from lrexp.stepping.hooks import unwrapped
 from lrexp.stepping.state import State
 
 
@@ -21,6 +23,17 @@ def was_loaded(optimizer: Optimizer) -> bool | None:
     if any(group.get("initial_lr", group["lr"]) is given for group in optimizer.param_groups):
         return False
     return True if getattr(optimizer, "state", None) else None
+
+
+def is_stateless(optimizer: Optimizer) -> bool:
+    """Whether it has no state even once it is loaded."""
+    inner = unwrapped(optimizer)
+    return isinstance(inner, SGD) and not any(group["momentum"] for group in inner.param_groups)
+
+
+def reloaded(groups: list[Group], written: Sequence[Any]) -> bool:
+    """Whether the optimizer has only been given its own state again, as Accelerate's `prepare` does."""
+    return all(group["lr"] is rate for group, rate in zip(groups, written, strict=False))
 
 
 def lost_peaks(build: Build, state: State) -> Sequence[float] | None:

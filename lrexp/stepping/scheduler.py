@@ -30,7 +30,7 @@ from lrexp.stepping.groups import (
     set_peak,
 )
 from lrexp.stepping.hooks import watch
-from lrexp.stepping.lost_peaks import lost_peaks, was_loaded
+from lrexp.stepping.lost_peaks import lost_peaks, reloaded, was_loaded
 from lrexp.stepping.pace import Pace
 from lrexp.stepping.rate_check import RateCheck, check_lr_scale
 from lrexp.stepping.state import State
@@ -50,7 +50,7 @@ class CurveScheduler(LRScheduler):
     _found: Sequence[Group] = ()
     # Whether those came from a checkpoint, or None if that is not known yet
     _found_loaded: bool | None = False
-    # The peaks that the scheduler was built with, once a loaded state has replaced them
+    # The peaks that the scheduler was built with, from when a loaded state replaces them to the next step
     _built_peaks: Sequence[float] = ()
 
     def __init__(
@@ -163,7 +163,7 @@ class CurveScheduler(LRScheduler):
     def _advance(self, step: int) -> None:
         groups, before = self.optimizer.param_groups, self._last_lr
         found = self._check.foreign_rates(groups)
-        self.last_epoch = step
+        self.last_epoch, self._built_peaks = step, ()
         self._write()
         self._check.stepped(groups, found, before)
 
@@ -293,7 +293,7 @@ class CurveScheduler(LRScheduler):
         self._was_in_charge = self._in_charge()
 
     def _after_load(self, optimizer: Optimizer) -> None:
-        if self._found_loaded is None:
+        if self._found_loaded is None and not reloaded(optimizer.param_groups, self._last_lr):
             # The optimizer is loaded only now, so a peak that equals the saved rate was meant.
             self._found_loaded = False
             if self._built_peaks:

@@ -1,5 +1,8 @@
 """Saving and loading through torch.distributed.checkpoint, which reads only the keys that it is asked for."""
 
+import pickle
+from itertools import product
+
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -192,3 +195,31 @@ def test_the_planner_warns_where_it_cannot_find_the_peak(resume):
     old.train(scheduler := build(old.optimizer), 10)
     with pytest.warns(ScheduleWarning, match="loaded without initial_lr"):
         resume(old, scheduler, Job(0.3), build)
+
+
+@pytest.mark.parametrize("done", [0, 1])
+@pytest.mark.parametrize(
+    "build", [cosine, lambda o: WarmupCosineAnnealingLR(o, 20, 0, eta_min=0)], ids=["native", "planner"]
+)
+def test_the_peaks_of_plain_sgd_outlast_another_load(build, done, resume):
+    old, new = Job(kind=torch.optim.SGD), Job(kind=torch.optim.SGD)
+    old.train(scheduler := build(old.optimizer), 10 - done)
+    new.train(scheduler := resume(old, scheduler, new, build), done)
+    state = new.optimizer.state_dict()
+    # At once as Accelerate's prepare() does, or later from a file
+    new.optimizer.load_state_dict(pickle.loads(pickle.dumps(state)) if done else state)
+    assert new.train(scheduler, 2) == approx([0.5, 0.4217828])
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "order"),
+    [("AdamW", "scheduler"), *product(["AdamW", "SGD"], ["optimizer, scheduler", "scheduler, optimizer"])],
+)
+def test_the_planner_keeps_a_peak_that_is_a_tenth_of_the_default_rate(optimizer, order, sgd, used):
+    old, new = (
+        WarmupCosineAnnealingLR(sgd(1e-4, kind=getattr(torch.optim, optimizer), lr=1e-3), 20, 3) for _ in "ab"
+    )
+    for act in order.split(", "):
+        part, saved = (new, old) if act == "scheduler" else (new.optimizer, old.optimizer)
+        part.load_state_dict(saved.state_dict())
+    assert used(new, 3) == approx([1e-5, 5.5e-5, 1e-4])

@@ -272,6 +272,16 @@ def test_resuming_without_the_schedulers_state_is_quiet(way, sgd, used):
     assert used(scheduler, 2) == approx([0.5, 0.4217828])
 
 
+def test_loading_the_optimizer_and_stepping_to_the_position_is_quiet(build, rate, sgd, used):
+    used(old := build(sgd(rate(1.0))), 5)
+    new = build(sgd(rate(1.0)))
+    new.optimizer.step()  # torch warns of a scheduler that is stepped first
+    new.optimizer.load_state_dict(copy.deepcopy(old.optimizer.state_dict()))
+    for _ in range(5):
+        new.step()
+    assert used(new, 5) == used(old, 5)
+
+
 def layer_decay(*pairs):
     """Groups as timm's `layer_decay` makes them."""
     groups = [{"params": [torch.zeros(1)], "lr": lr, "lr_scale": scale} for lr, scale in pairs]

@@ -24,7 +24,7 @@ from lrexp.stepping.groups import (
     set_peak,
 )
 from lrexp.stepping.hooks import watch
-from lrexp.stepping.lost_peaks import was_loaded
+from lrexp.stepping.lost_peaks import is_stateless, reloaded, was_loaded
 from lrexp.stepping.rate_check import RateCheck, check_lr_scale
 
 ETA_MIN = 1e-6
@@ -49,10 +49,12 @@ def warm_up_within(epoch: object, warm_up_epoch: object, names: tuple[str, str])
 class Scheduler(LRScheduler):
     """Computes each rate from the position, `last_epoch`, and not from the rate before."""
 
-    # Older pickles lack these two.
+    # Older pickles lack these three.
     # Whether the optimizer may have been loaded without `initial_lr`: None where that cannot be told
     _peaks_lost: bool | None = False
-    # The rates of an optimizer that was loaded with SWALR's groups before this scheduler was built
+    # The peaks that it was built with, where others were found and may yet prove wrong
+    _built_peaks: Sequence[float] = ()
+    # The rates of an optimizer that was loaded with SWALR's groups, before this scheduler's own state
     _swa_rates: Sequence[float] = ()
 
     def __init__(self, optimizer: Optimizer, epoch: int, warm_up_epoch: int, start_factor: float) -> None:
@@ -64,6 +66,8 @@ class Scheduler(LRScheduler):
         self._check = RateCheck(optimizer)
         groups = optimizer.param_groups
         self._peaks_lost = "initial_lr" not in groups[0] and was_loaded(optimizer)
+        if self._peaks_lost is None and not is_stateless(optimizer):
+            self._peaks_lost = False
         if "swa_lr" in groups[0] and not has_rates(groups, [peak_of(group) for group in groups]):
             self._swa_rates = rates_of(groups)
         keep_peaks(groups)
@@ -93,6 +97,7 @@ class Scheduler(LRScheduler):
             group["lr"] = rate.fill_(group["lr"])
         self._note_rates()
         if running:
+            self._built_peaks = self._swa_rates = ()
             self._check.stepped(groups, found, before)
 
     def _update_lr(self, epoch: int | None = None) -> None:
@@ -113,6 +118,16 @@ class Scheduler(LRScheduler):
             self._check.before_turn(optimizer.param_groups)
         else:
             self._check.before_update(optimizer.param_groups)
+
+    def _after_load(self, optimizer: Optimizer) -> None:
+        groups = optimizer.param_groups
+        if reloaded(groups, self._last_lr):
+            return
+        # The optimizer is loaded only now, so the rates that the scheduler was built on were meant as peaks.
+        self.base_lrs[: len(self._built_peaks)] = self._built_peaks
+        self._peaks_lost, self._built_peaks = self._peaks_lost or False, ()
+        self._swa_rates = rates_of(groups) if "swa_lr" in groups[0] else ()
+        self._check.expect(rates_of(groups))
 
     def _rate(self, peak: float) -> float:
         raise NotImplementedError
@@ -166,6 +181,7 @@ class Scheduler(LRScheduler):
         # Every curve here is a straight line in its peak.
         floor, slope = self._rate(0), self._rate(1) - self._rate(0)
         if slope > 0 and any(math.isclose(rate, self._rate(default)) for rate in rates):
+            self._built_peaks = () if self._peaks_lost else rates
             self.base_lrs = [(rate - floor) / slope for rate in rates]
             for group, peak in self._groups():
                 set_peak(group, peak)
