@@ -19,6 +19,7 @@ from lrexp.stepping.groups import (
     Group,
     assign,
     assign_betas,
+    close,
     copy_settings,
     default_rate,
     has_rates,
@@ -231,11 +232,14 @@ class CurveScheduler(LRScheduler):
         groups, found = self.optimizer.param_groups, list(self._found)
         if self._displaced and self._step_count == self._displaced_at:
             restore_settings(groups, self._displaced)
-        elif state.step >= 0 and not has_rates(groups, state.rates):
-            if has_rates(found, state.rates):
+        elif not has_rates(groups, state.rates):
+            if state.step >= 0 and has_rates(found, state.rates):
                 restore_settings(groups, found)
-            elif not self._in_sequence:
+            elif state.step >= 0 and not self._in_sequence:
                 self._write()  # The optimizer has not been loaded, and may never be.
+            elif all(map(close, self._peaks, state.peaks)):
+                # Building a SequentialLR resets the rates, and loading torch's parts does not set them.
+                restore_settings(groups, [{"lr": rate} for rate in state.rates])
         self._last_lr, self._resting = self.get_lr(), True
         self._check.expect(self._last_lr)
 

@@ -131,6 +131,22 @@ def test_a_sequence_is_quiet(build, place, rate, sgd, used):
     assert lrexp.record(sequence, 12).rates[0].tolist() == used(sequence, 12)
 
 
+@pytest.mark.parametrize("stop", [2, 4, 7])
+@pytest.mark.parametrize("optimizer_loaded", [True, False])
+def test_a_sequence_that_is_built_last_resumes_in_torchs_parts(stop, optimizer_loaded, rate, sgd, used):
+    def build(optimizer):
+        first = LinearLR(optimizer, 0.25, total_iters=3)
+        parts = [first, lrexp.Linear(optimizer, 4, warmup=0), LinearLR(optimizer, 0.5, 0.1, total_iters=4)]
+        return SequentialLR(optimizer, parts, [3, 6])
+
+    used(old := build(sgd(rate(1.0))), stop)
+    optimizer = sgd(rate(1.0))
+    if optimizer_loaded:
+        optimizer.load_state_dict(copy.deepcopy(old.optimizer.state_dict()))
+    (new := build(optimizer)).load_state_dict(old.state_dict())
+    assert used(new, 3) == approx(used(old, 3))
+
+
 SWA_ORDERS = [
     "build, optimizer, scheduler",
     "build, scheduler, optimizer",
