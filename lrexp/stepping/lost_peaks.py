@@ -9,6 +9,7 @@ from typing import Any
 
 from torch.optim import SGD, Optimizer
 
+from lrexp.curves.curve import Curve
 from lrexp.curves.native import RangeOption
 from lrexp.curves.resizing import Build
 from lrexp.stepping.groups import Group, close, default_rate
@@ -34,6 +35,14 @@ def is_stateless(optimizer: Optimizer) -> bool:
 def reloaded(groups: list[Group], written: Sequence[Any]) -> bool:
     """Whether the optimizer has only been given its own state again, as Accelerate's `prepare` does."""
     return all(group["lr"] is rate for group, rate in zip(groups, written, strict=False))
+
+
+def is_saved_rate(build: Build, curve: Curve, step: int, default: float) -> bool:
+    """Whether a peak is just the rate that the optimizer's default `lr` has at this step."""
+    rate = curve.rate(step, default)
+    if isinstance(build.option, RangeOption) or close(rate, default):
+        return False
+    return any(close(peak, rate) for peak in build.peaks)
 
 
 def lost_peaks(build: Build, state: State) -> Sequence[float] | None:

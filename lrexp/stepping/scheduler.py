@@ -31,7 +31,7 @@ from lrexp.stepping.groups import (
     set_peak,
 )
 from lrexp.stepping.hooks import watch
-from lrexp.stepping.lost_peaks import lost_peaks, reloaded, was_loaded
+from lrexp.stepping.lost_peaks import is_saved_rate, lost_peaks, reloaded, was_loaded
 from lrexp.stepping.pace import Pace
 from lrexp.stepping.rate_check import RateCheck, check_lr_scale
 from lrexp.stepping.state import State
@@ -46,11 +46,13 @@ class CurveScheduler(LRScheduler):
 
     _option: ClassVar[type[Option]]
 
-    # Older pickles lack these three.
+    # Older pickles lack these four.
     # The rates and momenta that the groups had before the scheduler was built
     _found: Sequence[Group] = ()
     # Whether those came from a checkpoint, or None if that is not known yet
     _found_loaded: bool | None = False
+    # Whether they did, and without `initial_lr`
+    _peaks_lost = False
     # The peaks that the scheduler was built with, from when a loaded state replaces them to the next step
     _built_peaks: Sequence[float] = ()
 
@@ -92,12 +94,13 @@ class CurveScheduler(LRScheduler):
         for problem in problems:
             warnings.warn(problem, stacklevel=3)
         check_lr_scale(optimizer)
+        self._peaks_lost = bool(lost)
         self._found = copy_settings(optimizer.param_groups, self._momentum_key)
         self._check = RateCheck(optimizer)
         keep_peaks(optimizer.param_groups)
         super().__init__(optimizer)
         if first_step:
-            self._check.resumed()
+            self._resume_at(first_step)
             self._jump(first_step)
         watch(optimizer, self)
 
@@ -150,12 +153,25 @@ class CurveScheduler(LRScheduler):
         """Go to any step at once. The next update uses that step's rate."""
         step = values.whole("step", step, least=0)
         if step:
-            self._check.resumed()
+            self._resume_at(step)
         if 0 < step == self.last_epoch + 1:  # a loop that seeks in place of stepping
             self._pace = self._pace and Pace()
             self._advance(step)
         else:
             self._jump(step)
+
+    def _resume_at(self, step: int) -> None:
+        """Without a state, which would have the peaks."""
+        self._check.resumed()
+        default = default_rate(self.optimizer) if self._peaks_lost and not self.last_epoch else None
+        if default and is_saved_rate(self._build, self._curve, step, float(default)):
+            warnings.warn(
+                f"The optimizer was loaded without initial_lr, so its saved rate of {max(self._peaks):.6g} "
+                "has become the peak. Build the scheduler before torch.distributed.checkpoint loads the "
+                "optimizer, or load the scheduler's state.",
+                ScheduleWarning,
+                stacklevel=3,
+            )
 
     def _update_lr(self, epoch: int | None = None) -> None:
         # torch's name: SequentialLR calls it at a milestone.

@@ -223,3 +223,14 @@ def test_the_planner_keeps_a_peak_that_is_a_tenth_of_the_default_rate(optimizer,
         part, saved = (new, old) if act == "scheduler" else (new.optimizer, old.optimizer)
         part.load_state_dict(saved.state_dict())
     assert used(new, 3) == approx([1e-5, 5.5e-5, 1e-4])
+
+
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="older versions load initial_lr too")
+@pytest.mark.parametrize(
+    "build", [lambda o: cosine(o).seek(10), lambda o: cosine(o, last_epoch=9)], ids=["seek", "last_epoch"]
+)
+def test_resuming_without_the_schedulers_state_warns_of_the_lost_peak(build, resume):
+    old = Job()
+    old.train(scheduler := cosine(old.optimizer), 10)
+    with pytest.warns(ScheduleWarning, match="saved rate of 0.5 has become the peak"):
+        resume(old, scheduler, Job(), build, "optimizer, build")
