@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.optim import Optimizer
 
 from lrexp.errors import ScheduleWarning
@@ -82,7 +83,7 @@ class RateCheck:
 
     def wrote(self, groups: list[Group], rates: Sequence[Any]) -> None:
         self._rates = self._shared.rates = rates
-        self._versions = None if type(groups[0]["lr"]) is float else _versions(groups)
+        self._versions = None if type(groups[0]["lr"]) is float or is_compiling() else _versions(groups)
         self._raised = None
 
     def resumed(self) -> None:
@@ -116,7 +117,8 @@ class RateCheck:
                 break
         else:
             return self._raised
-        if self._versions == _versions(groups) or has_rates(groups, self._rates):
+        # Reading a tensor would break a compiled step's graph.
+        if is_compiling() or self._versions == _versions(groups) or has_rates(groups, self._rates):
             return self._raised
         return self._raised or rates_of(groups)
 

@@ -100,6 +100,22 @@ def test_a_loop_that_seeks_warns_too(sgd):
         scheduler.seek(1)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="older versions break the graph themselves")
+def test_a_compiled_step_does_not_read_the_rate(sgd):
+    scheduler = lrexp.Linear(sgd(torch.tensor(1.0)), 4, warmup=0)
+    torch.compiler.reset()
+    torch.compile(lambda: scheduler.step(), backend="eager", fullgraph=True)()
+    assert scheduler.optimizer.param_groups[0]["lr"] == 0.75
+
+
+def test_the_planner_does_not_read_a_rate_on_another_device(sgd):
+    scheduler = BUILDS["planner_cosine"](sgd(torch.tensor(1.0)))
+    scheduler.optimizer.param_groups[0]["lr"] = torch.ones((), device="meta")
+    scheduler._update_lr()  # as at a SequentialLR's milestone
+    scheduler.optimizer.step()
+    scheduler.step()
+
+
 def test_a_rate_on_another_device_is_not_read(sgd):
     scheduler = cosine(sgd(torch.tensor(1.0)))
     # Reading one on this device raises.

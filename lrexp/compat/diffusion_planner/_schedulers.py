@@ -109,7 +109,9 @@ class Scheduler(LRScheduler):
 
     def _note_rates(self) -> None:
         groups = self.optimizer.param_groups
-        self._check.wrote(groups, rates_of(groups))
+        # A tensor is copied and not read, as that would wait for its device.
+        rates = [group["lr"] for group in groups]
+        self._check.wrote(groups, [rate.clone() if isinstance(rate, Tensor) else rate for rate in rates])
 
     def _before_update(self, optimizer: Optimizer) -> None:
         if is_dummy_update(optimizer.param_groups, self._last_lr):
