@@ -122,6 +122,10 @@ class RateCheck:
             return self._raised
         return self._raised or rates_of(groups)
 
+    def set_by_sibling(self, groups: list[Group]) -> bool:
+        """Whether the groups have the rates that another of our schedulers has set."""
+        return self._shared.rates is not self._rates and has_rates(groups, self._shared.rates)
+
     def before_update(self, groups: list[Group]) -> None:
         if self._stale and not self._restarting and has_rates(groups, self._found):
             self.resumed()  # by stepping to where it was

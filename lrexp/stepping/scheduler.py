@@ -246,6 +246,8 @@ class CurveScheduler(LRScheduler):
     def _give_way(self, state: State) -> None:
         """Something else was setting the rates, and goes on from those that were saved with the optimizer."""
         groups, found = self.optimizer.param_groups, list(self._found)
+        # By an earlier part of the sequence, perhaps under new settings
+        resumed = state.step < 0 and self._check.set_by_sibling(groups)
         if self._displaced and self._step_count == self._displaced_at:
             restore_settings(groups, self._displaced)
         elif not has_rates(groups, state.rates):
@@ -253,7 +255,7 @@ class CurveScheduler(LRScheduler):
                 restore_settings(groups, found)
             elif state.step >= 0 and not self._in_sequence:
                 self._write()  # The optimizer has not been loaded, and may never be.
-            elif all(map(close, self._peaks, state.peaks)):
+            elif all(map(close, self._peaks, state.peaks)) and not resumed:
                 # Building a SequentialLR resets the rates, and loading torch's parts does not set them.
                 restore_settings(groups, [{"lr": rate} for rate in state.rates])
         self._last_lr, self._resting = self.get_lr(), True

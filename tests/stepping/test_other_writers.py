@@ -163,6 +163,18 @@ def test_a_sequence_that_is_built_last_resumes_in_torchs_parts(stop, optimizer_l
     assert used(new, 3) == approx(used(old, 3))
 
 
+def test_a_waiting_part_leaves_the_rate_to_one_whose_settings_have_changed(rate, sgd, used):
+    def build(start):
+        first = lrexp.Constant(optimizer := sgd(rate(1.0)), 4, warmup=4, start_factor=start)
+        return SequentialLR(optimizer, [first, cosine(optimizer)], [4])
+
+    used(old := build(0.2), 2)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ScheduleWarning)  # of the jump
+        (new := build(0.6)).load_state_dict(old.state_dict())
+    assert used(new, 2) == approx([0.8, 0.9])
+
+
 SWA_ORDERS = [
     "build, optimizer, scheduler",
     "build, scheduler, optimizer",
