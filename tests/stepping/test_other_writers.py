@@ -175,6 +175,30 @@ def test_a_waiting_part_leaves_the_rate_to_one_whose_settings_have_changed(rate,
     assert used(new, 2) == approx([0.8, 0.9])
 
 
+@pytest.mark.parametrize("optimizer_first", [True, False])
+def test_torchs_part_goes_on_after_ours(build, optimizer_first, rate, sgd, used):
+    def sequence(optimizer):
+        return SequentialLR(optimizer, [build(optimizer), ExponentialLR(optimizer, 0.5)], [4])
+
+    used(old := sequence(sgd(rate(1.0))), 6)
+    optimizer = sgd(rate(1.0))
+    new = None if optimizer_first else sequence(optimizer)
+    optimizer.load_state_dict(copy.deepcopy(old.optimizer.state_dict()))
+    (new := new or sequence(optimizer)).load_state_dict(old.state_dict())
+    assert used(new, 2) == approx(used(old, 2))
+
+
+def test_a_running_part_takes_a_new_peak(build, sgd, used):
+    def sequence(optimizer):
+        return SequentialLR(optimizer, [build(optimizer), ExponentialLR(optimizer, 0.5)], [9])
+
+    used(old := sequence(sgd(1.0)), 3)
+    new = sequence(sgd(2.0))
+    new.optimizer.load_state_dict(old.optimizer.state_dict())
+    new.load_state_dict(old.state_dict())
+    assert used(new, 2) == approx([2 * rate for rate in used(old, 2)])
+
+
 SWA_ORDERS = [
     "build, optimizer, scheduler",
     "build, scheduler, optimizer",

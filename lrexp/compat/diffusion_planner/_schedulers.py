@@ -15,6 +15,7 @@ from lrexp.errors import InputError, ScheduleWarning, SettingError
 from lrexp.stepping.groups import (
     Group,
     assign,
+    close,
     default_rate,
     has_rates,
     is_dummy_update,
@@ -49,13 +50,14 @@ def warm_up_within(epoch: object, warm_up_epoch: object, names: tuple[str, str])
 class Scheduler(LRScheduler):
     """Computes each rate from the position, `last_epoch`, and not from the rate before."""
 
-    # Older pickles lack these three.
+    # Older pickles lack these four.
     # Whether the optimizer may have been loaded without `initial_lr`: None where that cannot be told
     _peaks_lost: bool | None = False
     # The peaks that it was built with, where others were found and may yet prove wrong
     _built_peaks: Sequence[float] = ()
-    # The rates of an optimizer that was loaded with SWALR's groups, before this scheduler's own state
-    _swa_rates: Sequence[float] = ()
+    # The rates of an optimizer that was loaded before this scheduler's own state
+    _loaded_rates: Sequence[float] = ()
+    _in_sequence = False
 
     def __init__(self, optimizer: Optimizer, epoch: int, warm_up_epoch: int, start_factor: float) -> None:
         self._length, self._warmup = warm_up_within(epoch, warm_up_epoch, ("epoch", "warm_up_epoch"))
@@ -68,8 +70,8 @@ class Scheduler(LRScheduler):
         self._peaks_lost = "initial_lr" not in groups[0] and was_loaded(optimizer)
         if self._peaks_lost is None and not is_stateless(optimizer):
             self._peaks_lost = False
-        if "swa_lr" in groups[0] and not has_rates(groups, [peak_of(group) for group in groups]):
-            self._swa_rates = rates_of(groups)
+        if not has_rates(groups, [peak_of(group) for group in groups]):
+            self._loaded_rates = rates_of(groups)
         keep_peaks(groups)
         super().__init__(optimizer)
         watch(optimizer, self)
@@ -83,7 +85,7 @@ class Scheduler(LRScheduler):
     def step(self, epoch: int | None = None) -> None:
         # torch's constructor and a SequentialLR start a scheduler from -1.
         if self.last_epoch < 0 and hasattr(self, "_last_lr"):
-            self._check.joined_sequence()
+            self._join_sequence()
         if epoch:
             self._check.resumed()
         self._advance(epoch)
@@ -97,15 +99,19 @@ class Scheduler(LRScheduler):
             group["lr"] = rate.fill_(group["lr"])
         self._note_rates()
         if running:
-            self._built_peaks = self._swa_rates = ()
+            self._built_peaks = self._loaded_rates = ()
             self._check.stepped(groups, found, before)
 
     def _update_lr(self, epoch: int | None = None) -> None:
         # torch's name: SequentialLR calls it at a milestone, after other parts have set the rates.
         if self.last_epoch < 0 and hasattr(self, "_last_lr"):
-            self._check.joined_sequence()
+            self._join_sequence()
         super()._update_lr(epoch)
         self._note_rates()
+
+    def _join_sequence(self) -> None:
+        self._in_sequence = True
+        self._check.joined_sequence()
 
     def _note_rates(self) -> None:
         groups = self.optimizer.param_groups
@@ -128,7 +134,7 @@ class Scheduler(LRScheduler):
         # The optimizer is loaded only now, so the rates that the scheduler was built on were meant as peaks.
         self.base_lrs[: len(self._built_peaks)] = self._built_peaks
         self._peaks_lost, self._built_peaks = self._peaks_lost or False, ()
-        self._swa_rates = rates_of(groups) if "swa_lr" in groups[0] else ()
+        self._loaded_rates = rates_of(groups)
         self._check.expect(rates_of(groups))
 
     def _rate(self, peak: float) -> float:
@@ -159,6 +165,7 @@ class Scheduler(LRScheduler):
                 "This is not a Diffusion-Planner scheduler's state: it has no last_epoch. "
                 "Load it with the code that saved it."
             )
+        self._in_sequence = self._in_sequence or self.last_epoch < 0
         self.last_epoch = values.whole("last_epoch", state_dict["last_epoch"], least=-1)
         self._check.resumed()
         if self.last_epoch < 0:  # a part of a SequentialLR whose turn has not come
@@ -166,16 +173,21 @@ class Scheduler(LRScheduler):
         if self._peaks_lost is not False:
             self._find_lost_peaks()
         groups = self.optimizer.param_groups
-        # SWALR may have taken over. It goes on from the rates that were saved with the optimizer.
-        swa_rates = self._swa_rates
-        if "swa_lr" in groups[0] and self._check.foreign_rates(groups):
-            swa_rates = rates_of(groups)
+        kept = self._successors_rates()
         for index, (group, peak) in enumerate(self._groups()):
             if not self._keeps(group):
-                assign(group, "lr", swa_rates[index] if index < len(swa_rates) else self._rate(peak))
+                assign(group, "lr", kept[index] if index < len(kept) else self._rate(peak))
         self._last_lr = [float(group["lr"]) for group in groups]
-        self._peaks_lost, self._swa_rates = False, ()
+        self._peaks_lost, self._loaded_rates = False, ()
         self._note_rates()
+
+    def _successors_rates(self) -> Sequence[float]:
+        """The optimizer's saved rates, if SWALR or a later part of a SequentialLR goes on from them."""
+        groups = self.optimizer.param_groups
+        if "swa_lr" in groups[0]:
+            return rates_of(groups) if self._check.foreign_rates(groups) else self._loaded_rates
+        own = [self._rate(peak_of(group)) for group in groups]
+        return () if not self._in_sequence or all(map(close, self._loaded_rates, own)) else self._loaded_rates
 
     def _find_lost_peaks(self) -> None:
         """The state has no peak. The optimizer's default `lr` is one, if it explains a group's rate."""
