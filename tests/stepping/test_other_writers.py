@@ -245,6 +245,14 @@ def test_swalr_resumes_in_either_phase(build, order, stop, sgd, used):
     assert go(resume_averaging(order, build, sgd(), old), stop, 18) == approx(go(old, stop, 18))
 
 
+def test_a_new_schedule_starts_from_an_averaged_checkpoint_as_the_manual_says(sgd, used):
+    used(averaging(cosine, old := sgd())[1], 6)
+    new = cosine(sgd())
+    new.optimizer.load_state_dict(old.state_dict())
+    new.seek(0)
+    assert used(new, 11)[::10] == approx([1, 0.5])
+
+
 @pytest.mark.parametrize("first", [cosine, partial(CosineAnnealingLR, T_max=20)], ids=["lrexp", "torch"])
 def test_a_second_stage_warns_of_the_stale_peak(first, build, rate, sgd, used, caught):
     used(first(optimizer := sgd(rate(1.0))), 10)
