@@ -188,6 +188,20 @@ def test_torchs_part_goes_on_after_ours(build, optimizer_first, rate, sgd, used)
     assert used(new, 2) == approx(used(old, 2))
 
 
+@pytest.mark.parametrize("first", [LinearLR, cosine], ids=["torch", "lrexp"])
+@pytest.mark.parametrize("optimizer_loaded", [True, False])
+def test_a_later_part_resumes_at_its_own_rate(first, build, optimizer_loaded, sgd, used):
+    def sequence(optimizer):
+        return SequentialLR(optimizer, [first(optimizer), build(optimizer)], [2])
+
+    used(old := sequence(sgd()), 7)
+    new = sequence(sgd())
+    if optimizer_loaded:
+        new.optimizer.load_state_dict(old.optimizer.state_dict())
+    new.load_state_dict(old.state_dict())
+    assert used(new, 2) == approx(used(old, 2))
+
+
 def test_a_running_part_takes_a_new_peak(build, sgd, used):
     def sequence(optimizer):
         return SequentialLR(optimizer, [build(optimizer), ExponentialLR(optimizer, 0.5)], [9])

@@ -57,6 +57,7 @@ class Scheduler(LRScheduler):
     _built_peaks: Sequence[float] = ()
     # The rates of an optimizer that was loaded before this scheduler's own state
     _loaded_rates: Sequence[float] = ()
+    # Whether a SequentialLR has started it. Until then, other parts may have changed those rates.
     _in_sequence = False
 
     def __init__(self, optimizer: Optimizer, epoch: int, warm_up_epoch: int, start_factor: float) -> None:
@@ -165,7 +166,6 @@ class Scheduler(LRScheduler):
                 "This is not a Diffusion-Planner scheduler's state: it has no last_epoch. "
                 "Load it with the code that saved it."
             )
-        self._in_sequence = self._in_sequence or self.last_epoch < 0
         self.last_epoch = values.whole("last_epoch", state_dict["last_epoch"], least=-1)
         self._check.resumed()
         if self.last_epoch < 0:  # a part of a SequentialLR whose turn has not come
