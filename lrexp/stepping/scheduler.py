@@ -19,6 +19,7 @@ from lrexp.stepping.groups import (
     Group,
     assign,
     assign_betas,
+    close,
     copy_settings,
     default_rate,
     has_rates,
@@ -30,7 +31,7 @@ from lrexp.stepping.groups import (
     set_peak,
 )
 from lrexp.stepping.hooks import watch
-from lrexp.stepping.lost_peaks import lost_peaks, was_loaded
+from lrexp.stepping.lost_peaks import is_saved_rate, lost_peaks, reloaded, was_loaded
 from lrexp.stepping.pace import Pace
 from lrexp.stepping.rate_check import RateCheck, check_lr_scale
 from lrexp.stepping.state import State
@@ -45,12 +46,14 @@ class CurveScheduler(LRScheduler):
 
     _option: ClassVar[type[Option]]
 
-    # Older pickles lack these three.
+    # Older pickles lack these four.
     # The rates and momenta that the groups had before the scheduler was built
     _found: Sequence[Group] = ()
     # Whether those came from a checkpoint, or None if that is not known yet
     _found_loaded: bool | None = False
-    # The peaks that the scheduler was built with, once a loaded state has replaced them
+    # Whether they did, and without `initial_lr`
+    _peaks_lost = False
+    # The peaks that the scheduler was built with, from when a loaded state replaces them to the next step
     _built_peaks: Sequence[float] = ()
 
     def __init__(
@@ -91,12 +94,13 @@ class CurveScheduler(LRScheduler):
         for problem in problems:
             warnings.warn(problem, stacklevel=3)
         check_lr_scale(optimizer)
+        self._peaks_lost = bool(lost)
         self._found = copy_settings(optimizer.param_groups, self._momentum_key)
         self._check = RateCheck(optimizer)
         keep_peaks(optimizer.param_groups)
         super().__init__(optimizer)
         if first_step:
-            self._check.resumed()
+            self._resume_at(first_step)
             self._jump(first_step)
         watch(optimizer, self)
 
@@ -149,12 +153,25 @@ class CurveScheduler(LRScheduler):
         """Go to any step at once. The next update uses that step's rate."""
         step = values.whole("step", step, least=0)
         if step:
-            self._check.resumed()
+            self._resume_at(step)
         if 0 < step == self.last_epoch + 1:  # a loop that seeks in place of stepping
             self._pace = self._pace and Pace()
             self._advance(step)
         else:
             self._jump(step)
+
+    def _resume_at(self, step: int) -> None:
+        """Without a state, which would have the peaks."""
+        self._check.resumed()
+        default = default_rate(self.optimizer) if self._peaks_lost and not self.last_epoch else None
+        if default and is_saved_rate(self._build, self._curve, step, float(default)):
+            warnings.warn(
+                f"The optimizer was loaded without initial_lr, so its saved rate of {max(self._peaks):.6g} "
+                "has become the peak. Build the scheduler before torch.distributed.checkpoint loads the "
+                "optimizer, or load the scheduler's state.",
+                ScheduleWarning,
+                stacklevel=3,
+            )
 
     def _update_lr(self, epoch: int | None = None) -> None:
         # torch's name: SequentialLR calls it at a milestone.
@@ -163,7 +180,7 @@ class CurveScheduler(LRScheduler):
     def _advance(self, step: int) -> None:
         groups, before = self.optimizer.param_groups, self._last_lr
         found = self._check.foreign_rates(groups)
-        self.last_epoch = step
+        self.last_epoch, self._built_peaks = step, ()
         self._write()
         self._check.stepped(groups, found, before)
 
@@ -229,13 +246,18 @@ class CurveScheduler(LRScheduler):
     def _give_way(self, state: State) -> None:
         """Something else was setting the rates, and goes on from those that were saved with the optimizer."""
         groups, found = self.optimizer.param_groups, list(self._found)
+        # By an earlier part of the sequence, perhaps under new settings
+        resumed = state.step < 0 and self._check.set_by_sibling(groups)
         if self._displaced and self._step_count == self._displaced_at:
             restore_settings(groups, self._displaced)
-        elif state.step >= 0 and not has_rates(groups, state.rates):
-            if has_rates(found, state.rates):
+        elif not has_rates(groups, state.rates):
+            if state.step >= 0 and has_rates(found, state.rates):
                 restore_settings(groups, found)
-            elif not self._in_sequence:
+            elif state.step >= 0 and not self._in_sequence:
                 self._write()  # The optimizer has not been loaded, and may never be.
+            elif all(map(close, self._peaks, state.peaks)) and not resumed:
+                # Building a SequentialLR resets the rates, and loading torch's parts does not set them.
+                restore_settings(groups, [{"lr": rate} for rate in state.rates])
         self._last_lr, self._resting = self.get_lr(), True
         self._check.expect(self._last_lr)
 
@@ -273,7 +295,10 @@ class CurveScheduler(LRScheduler):
     def _before_update(self, optimizer: Optimizer) -> None:
         groups = optimizer.param_groups
         self._updating = not is_dummy_update(groups, self._last_lr)
-        if not self._updating or self.last_epoch < 0:
+        if not self._updating:
+            return
+        if self.last_epoch < 0:
+            self._check.before_turn(groups)
             return
         if len(groups) > len(self._peaks) and self._in_charge():
             self._write()
@@ -290,7 +315,7 @@ class CurveScheduler(LRScheduler):
         self._was_in_charge = self._in_charge()
 
     def _after_load(self, optimizer: Optimizer) -> None:
-        if self._found_loaded is None:
+        if self._found_loaded is None and not reloaded(optimizer.param_groups, self._last_lr):
             # The optimizer is loaded only now, so a peak that equals the saved rate was meant.
             self._found_loaded = False
             if self._built_peaks:

@@ -100,6 +100,22 @@ def test_a_loop_that_seeks_warns_too(sgd):
         scheduler.seek(1)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="older versions break the graph themselves")
+def test_a_compiled_step_does_not_read_the_rate(sgd):
+    scheduler = lrexp.Linear(sgd(torch.tensor(1.0)), 4, warmup=0)
+    torch.compiler.reset()
+    torch.compile(lambda: scheduler.step(), backend="eager", fullgraph=True)()
+    assert scheduler.optimizer.param_groups[0]["lr"] == 0.75
+
+
+def test_the_planner_does_not_read_a_rate_on_another_device(sgd):
+    scheduler = BUILDS["planner_cosine"](sgd(torch.tensor(1.0)))
+    scheduler.optimizer.param_groups[0]["lr"] = torch.ones((), device="meta")
+    scheduler._update_lr()  # as at a SequentialLR's milestone
+    scheduler.optimizer.step()
+    scheduler.step()
+
+
 def test_a_rate_on_another_device_is_not_read(sgd):
     scheduler = cosine(sgd(torch.tensor(1.0)))
     # Reading one on this device raises.
@@ -129,6 +145,72 @@ def test_a_sequence_is_quiet(build, place, rate, sgd, used):
     parts.insert(place, build)
     sequence = SequentialLR(optimizer, [part(optimizer) for part in parts], [4, 8])
     assert lrexp.record(sequence, 12).rates[0].tolist() == used(sequence, 12)
+
+
+@pytest.mark.parametrize("stop", [2, 4, 7])
+@pytest.mark.parametrize("optimizer_loaded", [True, False])
+def test_a_sequence_that_is_built_last_resumes_in_torchs_parts(stop, optimizer_loaded, rate, sgd, used):
+    def build(optimizer):
+        first = LinearLR(optimizer, 0.25, total_iters=3)
+        parts = [first, lrexp.Linear(optimizer, 4, warmup=0), LinearLR(optimizer, 0.5, 0.1, total_iters=4)]
+        return SequentialLR(optimizer, parts, [3, 6])
+
+    used(old := build(sgd(rate(1.0))), stop)
+    optimizer = sgd(rate(1.0))
+    if optimizer_loaded:
+        optimizer.load_state_dict(copy.deepcopy(old.optimizer.state_dict()))
+    (new := build(optimizer)).load_state_dict(old.state_dict())
+    assert used(new, 3) == approx(used(old, 3))
+
+
+def test_a_waiting_part_leaves_the_rate_to_one_whose_settings_have_changed(rate, sgd, used):
+    def build(start):
+        first = lrexp.Constant(optimizer := sgd(rate(1.0)), 4, warmup=4, start_factor=start)
+        return SequentialLR(optimizer, [first, cosine(optimizer)], [4])
+
+    used(old := build(0.2), 2)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ScheduleWarning)  # of the jump
+        (new := build(0.6)).load_state_dict(old.state_dict())
+    assert used(new, 2) == approx([0.8, 0.9])
+
+
+@pytest.mark.parametrize("optimizer_first", [True, False])
+def test_torchs_part_goes_on_after_ours(build, optimizer_first, rate, sgd, used):
+    def sequence(optimizer):
+        return SequentialLR(optimizer, [build(optimizer), ExponentialLR(optimizer, 0.5)], [4])
+
+    used(old := sequence(sgd(rate(1.0))), 6)
+    optimizer = sgd(rate(1.0))
+    new = None if optimizer_first else sequence(optimizer)
+    optimizer.load_state_dict(copy.deepcopy(old.optimizer.state_dict()))
+    (new := new or sequence(optimizer)).load_state_dict(old.state_dict())
+    assert used(new, 2) == approx(used(old, 2))
+
+
+@pytest.mark.parametrize("first", [LinearLR, cosine], ids=["torch", "lrexp"])
+@pytest.mark.parametrize("optimizer_loaded", [True, False])
+def test_a_later_part_resumes_at_its_own_rate(first, build, optimizer_loaded, sgd, used):
+    def sequence(optimizer):
+        return SequentialLR(optimizer, [first(optimizer), build(optimizer)], [2])
+
+    used(old := sequence(sgd()), 7)
+    new = sequence(sgd())
+    if optimizer_loaded:
+        new.optimizer.load_state_dict(old.optimizer.state_dict())
+    new.load_state_dict(old.state_dict())
+    assert used(new, 2) == approx(used(old, 2))
+
+
+def test_a_running_part_takes_a_new_peak(build, sgd, used):
+    def sequence(optimizer):
+        return SequentialLR(optimizer, [build(optimizer), ExponentialLR(optimizer, 0.5)], [9])
+
+    used(old := sequence(sgd(1.0)), 3)
+    new = sequence(sgd(2.0))
+    new.optimizer.load_state_dict(old.optimizer.state_dict())
+    new.load_state_dict(old.state_dict())
+    assert used(new, 2) == approx([2 * rate for rate in used(old, 2)])
 
 
 SWA_ORDERS = [
@@ -177,6 +259,14 @@ def test_swalr_resumes_in_either_phase(build, order, stop, sgd, used):
     assert go(resume_averaging(order, build, sgd(), old), stop, 18) == approx(go(old, stop, 18))
 
 
+def test_a_new_schedule_starts_from_an_averaged_checkpoint_as_the_manual_says(sgd, used):
+    used(averaging(cosine, old := sgd())[1], 6)
+    new = cosine(sgd())
+    new.optimizer.load_state_dict(old.state_dict())
+    new.seek(0)
+    assert used(new, 11)[::10] == approx([1, 0.5])
+
+
 @pytest.mark.parametrize("first", [cosine, partial(CosineAnnealingLR, T_max=20)], ids=["lrexp", "torch"])
 def test_a_second_stage_warns_of_the_stale_peak(first, build, rate, sgd, used, caught):
     used(first(optimizer := sgd(rate(1.0))), 10)
@@ -193,6 +283,47 @@ def test_a_second_stage_that_is_a_sequence_warns_too(sgd, used):
     optimizer.param_groups[0]["lr"] = 0.01
     with pytest.warns(ScheduleWarning, match="initial_lr=1"):
         used(SequentialLR(optimizer, [lrexp.Constant(optimizer, 3), cosine(optimizer)], [3]), 1)
+
+
+def warmed_up(build, optimizer):
+    return SequentialLR(optimizer, [LinearLR(optimizer, 0.25, total_iters=3), build(optimizer)], [3])
+
+
+@pytest.mark.parametrize("first", [cosine, partial(CosineAnnealingLR, T_max=20)], ids=["lrexp", "torch"])
+@pytest.mark.parametrize("popped", [True, False])
+def test_a_second_stage_after_torchs_warm_up_warns_only_of_a_stale_peak(
+    first, popped, build, rate, sgd, used, caught
+):
+    used(first(optimizer := sgd(rate(1.0))), 10)
+    optimizer.param_groups[0]["lr"] = rate(0.01)
+    if popped:
+        optimizer.param_groups[0].pop("initial_lr")
+    assert used(warmed_up(build, optimizer), 6)[0] == approx(0.0025 if popped else 0.25)
+    assert len(caught()) == (not popped)
+
+
+def test_a_sequence_that_starts_again_is_quiet(build, rate, sgd, used):
+    first = used(warmed_up(build, optimizer := sgd(rate(1.0))), 10)
+    assert used(warmed_up(build, optimizer), 10) == first
+
+
+def test_so_is_one_with_torchs_part_in_the_middle(sgd, used):
+    used(cosine(optimizer := sgd()), 10)
+    parts = [cosine(optimizer), ConstantLR(optimizer, 0.5), cosine(optimizer)]
+    assert used(SequentialLR(optimizer, parts, [1, 2]), 3) == [1, 0.5, 1]
+
+
+@pytest.mark.parametrize("loaded", [True, False])
+def test_a_second_stage_at_the_rate_that_its_warm_up_starts_from_warns(loaded, sgd, used):
+    optimizer = sgd(momentum=0.9)
+    optimizer.param_groups[0]["params"][0].grad = torch.ones(1)
+    used(cosine(optimizer), 10)
+    if loaded:
+        old, optimizer = optimizer, sgd(momentum=0.9)
+        optimizer.load_state_dict(old.state_dict())
+    optimizer.param_groups[0]["lr"] = 0.1
+    with pytest.warns(ScheduleWarning, match="lr=0.1 .* initial_lr=1"):
+        used(lrexp.Cosine(optimizer, 20, warmup=2, start_factor=0.1), 1)
 
 
 def test_a_new_rate_on_a_loaded_optimizer_warns(sgd, used):
@@ -229,6 +360,16 @@ def test_resuming_without_the_schedulers_state_is_quiet(way, sgd, used):
     for _ in range(10 * (way == "step")):
         scheduler.step()
     assert used(scheduler, 2) == approx([0.5, 0.4217828])
+
+
+def test_loading_the_optimizer_and_stepping_to_the_position_is_quiet(build, rate, sgd, used):
+    used(old := build(sgd(rate(1.0))), 5)
+    new = build(sgd(rate(1.0)))
+    new.optimizer.step()  # torch warns of a scheduler that is stepped first
+    new.optimizer.load_state_dict(copy.deepcopy(old.optimizer.state_dict()))
+    for _ in range(5):
+        new.step()
+    assert used(new, 5) == used(old, 5)
 
 
 def layer_decay(*pairs):

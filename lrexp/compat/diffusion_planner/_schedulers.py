@@ -15,6 +15,7 @@ from lrexp.errors import InputError, ScheduleWarning, SettingError
 from lrexp.stepping.groups import (
     Group,
     assign,
+    close,
     default_rate,
     has_rates,
     is_dummy_update,
@@ -24,7 +25,7 @@ from lrexp.stepping.groups import (
     set_peak,
 )
 from lrexp.stepping.hooks import watch
-from lrexp.stepping.lost_peaks import was_loaded
+from lrexp.stepping.lost_peaks import is_stateless, reloaded, was_loaded
 from lrexp.stepping.rate_check import RateCheck, check_lr_scale
 
 ETA_MIN = 1e-6
@@ -49,11 +50,15 @@ def warm_up_within(epoch: object, warm_up_epoch: object, names: tuple[str, str])
 class Scheduler(LRScheduler):
     """Computes each rate from the position, `last_epoch`, and not from the rate before."""
 
-    # Older pickles lack these two.
+    # Older pickles lack these four.
     # Whether the optimizer may have been loaded without `initial_lr`: None where that cannot be told
     _peaks_lost: bool | None = False
-    # The rates of an optimizer that was loaded with SWALR's groups before this scheduler was built
-    _swa_rates: Sequence[float] = ()
+    # The peaks that it was built with, where others were found and may yet prove wrong
+    _built_peaks: Sequence[float] = ()
+    # The rates of an optimizer that was loaded before this scheduler's own state
+    _loaded_rates: Sequence[float] = ()
+    # Whether a SequentialLR has started it. Until then, other parts may have changed those rates.
+    _in_sequence = False
 
     def __init__(self, optimizer: Optimizer, epoch: int, warm_up_epoch: int, start_factor: float) -> None:
         self._length, self._warmup = warm_up_within(epoch, warm_up_epoch, ("epoch", "warm_up_epoch"))
@@ -64,8 +69,10 @@ class Scheduler(LRScheduler):
         self._check = RateCheck(optimizer)
         groups = optimizer.param_groups
         self._peaks_lost = "initial_lr" not in groups[0] and was_loaded(optimizer)
-        if "swa_lr" in groups[0] and not has_rates(groups, [peak_of(group) for group in groups]):
-            self._swa_rates = rates_of(groups)
+        if self._peaks_lost is None and not is_stateless(optimizer):
+            self._peaks_lost = False
+        if not has_rates(groups, [peak_of(group) for group in groups]):
+            self._loaded_rates = rates_of(groups)
         keep_peaks(groups)
         super().__init__(optimizer)
         watch(optimizer, self)
@@ -79,7 +86,7 @@ class Scheduler(LRScheduler):
     def step(self, epoch: int | None = None) -> None:
         # torch's constructor and a SequentialLR start a scheduler from -1.
         if self.last_epoch < 0 and hasattr(self, "_last_lr"):
-            self._check.joined_sequence()
+            self._join_sequence()
         if epoch:
             self._check.resumed()
         self._advance(epoch)
@@ -93,22 +100,43 @@ class Scheduler(LRScheduler):
             group["lr"] = rate.fill_(group["lr"])
         self._note_rates()
         if running:
+            self._built_peaks = self._loaded_rates = ()
             self._check.stepped(groups, found, before)
 
     def _update_lr(self, epoch: int | None = None) -> None:
         # torch's name: SequentialLR calls it at a milestone, after other parts have set the rates.
         if self.last_epoch < 0 and hasattr(self, "_last_lr"):
-            self._check.joined_sequence()
+            self._join_sequence()
         super()._update_lr(epoch)
         self._note_rates()
 
+    def _join_sequence(self) -> None:
+        self._in_sequence = True
+        self._check.joined_sequence()
+
     def _note_rates(self) -> None:
         groups = self.optimizer.param_groups
-        self._check.wrote(groups, rates_of(groups))
+        # A tensor is copied and not read, as that would wait for its device.
+        rates = [group["lr"] for group in groups]
+        self._check.wrote(groups, [rate.clone() if isinstance(rate, Tensor) else rate for rate in rates])
 
     def _before_update(self, optimizer: Optimizer) -> None:
-        if self.last_epoch >= 0 and not is_dummy_update(optimizer.param_groups, self._last_lr):
+        if is_dummy_update(optimizer.param_groups, self._last_lr):
+            return
+        if self.last_epoch < 0:
+            self._check.before_turn(optimizer.param_groups)
+        else:
             self._check.before_update(optimizer.param_groups)
+
+    def _after_load(self, optimizer: Optimizer) -> None:
+        groups = optimizer.param_groups
+        if reloaded(groups, self._last_lr):
+            return
+        # The optimizer is loaded only now, so the rates that the scheduler was built on were meant as peaks.
+        self.base_lrs[: len(self._built_peaks)] = self._built_peaks
+        self._peaks_lost, self._built_peaks = self._peaks_lost or False, ()
+        self._loaded_rates = rates_of(groups)
+        self._check.expect(rates_of(groups))
 
     def _rate(self, peak: float) -> float:
         raise NotImplementedError
@@ -145,16 +173,21 @@ class Scheduler(LRScheduler):
         if self._peaks_lost is not False:
             self._find_lost_peaks()
         groups = self.optimizer.param_groups
-        # SWALR may have taken over. It goes on from the rates that were saved with the optimizer.
-        swa_rates = self._swa_rates
-        if "swa_lr" in groups[0] and self._check.foreign_rates(groups):
-            swa_rates = rates_of(groups)
+        kept = self._successors_rates()
         for index, (group, peak) in enumerate(self._groups()):
             if not self._keeps(group):
-                assign(group, "lr", swa_rates[index] if index < len(swa_rates) else self._rate(peak))
+                assign(group, "lr", kept[index] if index < len(kept) else self._rate(peak))
         self._last_lr = [float(group["lr"]) for group in groups]
-        self._peaks_lost, self._swa_rates = False, ()
+        self._peaks_lost, self._loaded_rates = False, ()
         self._note_rates()
+
+    def _successors_rates(self) -> Sequence[float]:
+        """The optimizer's saved rates, if SWALR or a later part of a SequentialLR goes on from them."""
+        groups = self.optimizer.param_groups
+        if "swa_lr" in groups[0]:
+            return rates_of(groups) if self._check.foreign_rates(groups) else self._loaded_rates
+        own = [self._rate(peak_of(group)) for group in groups]
+        return () if not self._in_sequence or all(map(close, self._loaded_rates, own)) else self._loaded_rates
 
     def _find_lost_peaks(self) -> None:
         """The state has no peak. The optimizer's default `lr` is one, if it explains a group's rate."""
@@ -162,6 +195,7 @@ class Scheduler(LRScheduler):
         # Every curve here is a straight line in its peak.
         floor, slope = self._rate(0), self._rate(1) - self._rate(0)
         if slope > 0 and any(math.isclose(rate, self._rate(default)) for rate in rates):
+            self._built_peaks = () if self._peaks_lost else rates
             self.base_lrs = [(rate - floor) / slope for rate in rates]
             for group, peak in self._groups():
                 set_peak(group, peak)
