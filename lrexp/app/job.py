@@ -96,7 +96,8 @@ class Job:
     def resumes_from(self) -> Path | None:
         if self._requeued():
             return self.folder.path
-        if self.predecessor is not None and self._why_anew is None:
+        # Asked first, so that it is settled before the job has a checkpoint of its own
+        if self._why_anew is None and self.predecessor is not None:
             return self.predecessor.path
         given = self.cfg.resume
         if given is not None and "resume" not in self.origin.typed:

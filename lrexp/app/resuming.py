@@ -82,7 +82,7 @@ def changed_at(earlier: Earlier, trainee: Trainee, origin: Origin, planned: Trac
     if is_built_in(trainee.scheduler):
         rates = np.hstack([rates, trainee.scheduler._rates_ahead(len(planned.steps) - step)])
     same_rates = np.allclose(rates, planned.rates[:, : rates.shape[1]], rtol=1e-6, atol=0)
-    found = earlier.origin.changed_at | {key: step for key in keys if step and key != "dry_run"}
+    found = (earlier.origin.changed_at or {}) | {key: step for key in keys if step and key != "dry_run"}
     if same_rates:
         return {key: at for key, at in found.items() if key not in RATE_KEYS}
     return found if found.keys() & RATE_KEYS else found | {"schedule": step}

@@ -76,8 +76,8 @@ class Origin:
     warnings: list[str] = field(default_factory=list)
     val_checksum: int | None = None
     # The keys that changed when the run was resumed, so that it is not what its config gives from step 0.
-    # Each has the step of its last change.
-    changed_at: dict[str, int] = field(default_factory=dict)
+    # Each has the step of its last change. None where an older release did not record that.
+    changed_at: dict[str, int] | None = None
 
     @property
     def schedule(self) -> str:

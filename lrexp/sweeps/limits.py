@@ -18,7 +18,7 @@ def limits(sweep: Sweep, settings: Sequence[Setting]) -> dict[str, str]:
         "unequal-seeds": _unequal_seeds(ranked),
         "unequal-budget": _unequal_budget(jobs),
         "different-tasks": _different_tasks(jobs, sweep.metric.name),
-        "changed-mid-run": _changed_mid_run(jobs),
+        "changed-mid-run": _changed_mid_run(jobs) or _resumed_unrecorded(jobs),
         "job-warning": _job_warnings(jobs),
     }
     return {name: message for name, message in found.items() if message}
@@ -79,12 +79,22 @@ def _changed_mid_run(jobs: Sequence[Job]) -> str | None:
     changed = [job for job in jobs if job.origin.changed_at]
     if not changed:
         return None
-    keys = dict.fromkeys(key for job in changed for key in job.origin.changed_at)
+    keys = dict.fromkeys(key for job in changed for key in job.origin.changed_at or ())
     unlike = ", and are ranked against jobs that do" if len(changed) < len(jobs) else ""
     warmup = " A new length keeps the old warm-up's steps." if keys.keys() & {"steps", "epochs"} else ""
     return (
         f"Resuming changed {' and '.join(keys)} in mid-run, in {_named(changed)}. Such jobs do not follow "
         f"their settings from step 0{unlike}.{warmup} A sweep without resume= may name another winner."
+    )
+
+
+def _resumed_unrecorded(jobs: Sequence[Job]) -> str | None:
+    resumed = [job for job in jobs if job.origin.changed_at is None and job.folder.notes().resumed_at]
+    if not resumed:
+        return None
+    return (
+        f"An older lrexp resumed {_named(resumed)}, and did not record what changed then. If the length "
+        "or the peak did, a sweep without resume= may name another winner."
     )
 
 

@@ -49,6 +49,13 @@ def test_a_new_key_at_its_default_is_no_change(run):
     )
 
 
+def test_a_new_job_says_why_even_if_its_stack_has_saved_it_by_then(run, mine):
+    trunk = run(*mine(), "steps=8", "stop_after=4")
+    branches = run("-m", f"resume={trunk.path}", "lr=0.01,0.02")
+    more = run(f"resume={branches.path}", "lr=0.03,0.04")
+    assert "warning in jobs 0-1: No job of the resumed sweep has the same lr." in more.err
+
+
 def test_a_key_that_a_users_file_has_gained_is_a_change(run, mine, tmp_path):
     old = run("-m", *mine(), "steps=8", "stop_after=4", "seed=0,1")
     (tmp_path / "my_conf/task/mine.yaml").write_text("_target_: mine.build\nlayer: gelu")
@@ -107,3 +114,14 @@ def test_branches_are_flagged_unless_they_equal_runs_from_step_0(words, changed,
     found = warnings(run("-m", f"resume={trunk.path}/stable.pt", *words.split()))
     assert ("changed-mid-run" in found) == bool(changed)
     assert not changed or f"Resuming changed {changed} in mid-run" in found["changed-mid-run"]
+
+
+def test_jobs_that_an_older_release_resumed_are_flagged(run, mine):
+    old = run("-m", *mine(), "steps=20", "stop_after=19", "lr=0.01")
+    longer = run(f"resume={old.path}", "steps=60", "lr=0.003,0.01")
+    for path in longer.path.glob("*/origin.json"):
+        stored = json.loads(path.read_text())
+        del stored["changed_at"], stored["val_checksum"]
+        path.write_text(json.dumps(stored))
+    warning = warnings(run(f"resume={longer.path}"))["changed-mid-run"]
+    assert warning.startswith("An older lrexp resumed job 1,")
