@@ -17,15 +17,15 @@ import torch
 
 import lrexp
 from benchmarks import commands, plain_loop
+from lrexp.execution.stacked.cores import usable_cores
+from lrexp.execution.stacked.forks import Stopping, run_in_parallel
+from lrexp.execution.stacked.probe import probe
+from lrexp.execution.stacked.sizes import even_share, in_rounds, jobs_at_once
+from lrexp.execution.stacked.stack import MAX_CHUNK, Stack
 from lrexp.tasks.digits import digits
 from lrexp.training import loop
 from lrexp.training.config import RunConfig
 from lrexp.training.prepared_task import PreparedTask
-from lrexp.training.stacked.cores import usable_cores
-from lrexp.training.stacked.forks import Stopping, run_in_parallel
-from lrexp.training.stacked.probe import probe
-from lrexp.training.stacked.sizes import even_share, in_rounds, jobs_at_once
-from lrexp.training.stacked.stack import MAX_CHUNK, Stack
 from lrexp.training.state import TrainState
 
 Words = tuple[str, ...]

@@ -248,7 +248,7 @@ def two_cores(cores, monkeypatch):
     """Also for the processes that a test starts."""
     if sys.platform != "linux" or torch.cuda.is_available():
         pytest.skip("stacks run side by side only on Linux without a GPU")
-    from lrexp.training.stacked import cores as module
+    from lrexp.execution.stacked import cores as module
 
     # Other tests leave threads and open files behind.
     monkeypatch.setattr(module, "_BEFORE_TASKS", module._threads_and_files())

@@ -10,7 +10,7 @@ import pytest
 
 from lrexp.__main__ import main
 from lrexp.config.hydra_parser import patch_hydra_parser
-from lrexp.training.stacked.products import numpy_suits_processor
+from lrexp.execution.stacked.products import numpy_suits_processor
 
 ROOT = Path(__file__).parents[1]
 OWN_APP = """

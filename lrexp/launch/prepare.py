@@ -17,6 +17,8 @@ from lrexp.config.run_config import read_run_config
 from lrexp.config.targets import Node, group_node
 from lrexp.curves.registry import schedule_of
 from lrexp.errors import IgnoredSetting, SettingError, suggest
+from lrexp.execution.shared.plan import NotShareable, Plan
+from lrexp.execution.stacked.purity import MayKeepState, check_scheduler
 from lrexp.launch.resuming import changed_at, resume
 from lrexp.stepping.scheduler import CurveScheduler
 from lrexp.stepping.tracing import is_built_in, trace_scheduler
@@ -26,8 +28,6 @@ from lrexp.training.checkpoint import ResumePoint
 from lrexp.training.config import RunConfig
 from lrexp.training.devices import pick_device
 from lrexp.training.prepared_task import PreparedTask
-from lrexp.training.sharing.plan import NotShareable, Plan
-from lrexp.training.stacked.purity import MayKeepState, check_scheduler
 from lrexp.training.state import TrainState
 from lrexp.training.trainer import Trainer
 

@@ -18,9 +18,9 @@ from lrexp.launch.job import Job, job_numbers
 from lrexp.store.records import BOOKKEEPING
 
 if TYPE_CHECKING:
+    from lrexp.execution.shared.branch import Branch, Handover
+    from lrexp.execution.shared.plan import Plan
     from lrexp.training.prepared_task import PreparedTask
-    from lrexp.training.sharing.branch import Branch, Handover
-    from lrexp.training.sharing.plan import Plan
     from lrexp.training.trainer import Trainer
 
 # The top-level keys in which the jobs of a family may differ. The other two can change the random numbers.
@@ -49,8 +49,8 @@ def _family_key(job: Job) -> str | None:
 
 def _plans_of(jobs: Sequence[Job], prepared: "PreparedTask") -> tuple[dict[int, "Plan"], dict[int, str]]:
     """By their numbers, the plans of a family's jobs, and the reasons of those that cannot share."""
+    from lrexp.execution.shared.plan import NotShareable
     from lrexp.launch.prepare import build_plan  # loads torch
-    from lrexp.training.sharing.plan import NotShareable
 
     plans, reasons = {}, {}
     for job in jobs:
@@ -66,7 +66,7 @@ def _plans_of(jobs: Sequence[Job], prepared: "PreparedTask") -> tuple[dict[int, 
 
 def sharing_much(jobs: Sequence[Job], prepared: "PreparedTask") -> list[Job]:
     """The jobs of those families that save more by sharing than a stack of large models would save them."""
-    from lrexp.training.sharing.plan import saved_updates
+    from lrexp.execution.shared.plan import saved_updates
 
     found = []
     for family in families(sorted(jobs, key=lambda job: job.number)):
@@ -89,7 +89,7 @@ class Family:
     @contextmanager
     def handover(self, number: int, trainer: "Trainer") -> Iterator["Handover | None"]:
         """Gives what `Trainer.run` needs to share this job's steps. Run the job within the block."""
-        from lrexp.training.sharing.branch import Branch, Handover
+        from lrexp.execution.shared.branch import Branch, Handover
 
         if self._waiting is None:
             jobs = [job for job in self.jobs if job.number >= number]
@@ -178,7 +178,7 @@ def _warmup_as_share(job: Job) -> int | None:
         return None
     with suppress(InputError):  # which running the job has reported
         if is_share("warmup", warmup) and (total := job.folder.spec().total_steps):
-            from lrexp.training.sharing.plan import LEAST_SHARED
+            from lrexp.execution.shared.plan import LEAST_SHARED
 
             steps = RunLength(total).steps("warmup", warmup)
             if steps >= LEAST_SHARED or len(set(job.folder.table().trace.rates[0, steps:LEAST_SHARED])) == 1:

@@ -12,6 +12,13 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from lrexp.config.targets import group_node
+from lrexp.execution.stacked.built_tasks import BuiltTasks
+from lrexp.execution.stacked.cores import usable_cores
+from lrexp.execution.stacked.dynamo import without_dynamo
+from lrexp.execution.stacked.forks import ProcessEnded, run_in_parallel
+from lrexp.execution.stacked.probe import SHARED_OPTIMIZER_KEYS, SchedulerNotStackable, probe, signature
+from lrexp.execution.stacked.runner import Failure, InitialWeights, run_stack
+from lrexp.execution.stacked.sizes import even_share, in_rounds, jobs_at_once, outgrows_caches
 from lrexp.launch import terminal
 from lrexp.launch.job import Job, job_numbers
 from lrexp.launch.prepare import BuildCache
@@ -19,13 +26,6 @@ from lrexp.launch.sharing import sharing_much
 from lrexp.store.run_folder import RESULT
 from lrexp.training.interrupts import deferred_signals
 from lrexp.training.loop import is_tiny
-from lrexp.training.stacked.built_tasks import BuiltTasks
-from lrexp.training.stacked.cores import usable_cores
-from lrexp.training.stacked.dynamo import without_dynamo
-from lrexp.training.stacked.forks import ProcessEnded, run_in_parallel
-from lrexp.training.stacked.probe import SHARED_OPTIMIZER_KEYS, SchedulerNotStackable, probe, signature
-from lrexp.training.stacked.runner import Failure, InitialWeights, run_stack
-from lrexp.training.stacked.sizes import even_share, in_rounds, jobs_at_once, outgrows_caches
 from lrexp.training.trainer import Trainer
 
 SHARED = "task, optimizer settings and steps done"

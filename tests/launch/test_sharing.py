@@ -12,7 +12,7 @@ import torch
 from pytest import approx
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from lrexp.training.stacked.stack import Stack
+from lrexp.execution.stacked.stack import Stack
 from tests.launch.same_folders import assert_same, both, contents, shared_steps
 
 pytestmark = pytest.mark.usefixtures("no_plots")

@@ -8,7 +8,7 @@ import torch
 import yaml
 from pytest import approx
 
-from lrexp.training.stacked.stack import Stack
+from lrexp.execution.stacked.stack import Stack
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -152,7 +152,7 @@ def test_a_users_task_agrees(task, words, device, both, mine):
 )
 def test_either_library_may_multiply(amd, task, words, by_numpy, both, mine, cores, monkeypatch):
     cores(1)
-    monkeypatch.setattr("lrexp.training.stacked.products.numpy_suits_processor", lambda: amd)
+    monkeypatch.setattr("lrexp.execution.stacked.products.numpy_suits_processor", lambda: amd)
     matmul, heights = np.matmul, set()
     monkeypatch.setattr(np, "matmul", lambda left, *rest: (heights.add(len(left)), matmul(left, *rest))[1])
     chosen = ["baselines=[]"] if task is None else mine(**task)
@@ -273,7 +273,7 @@ def test_a_jobs_seconds_are_its_share_while_it_trained(run, mine, monkeypatch, u
     "words", ["optimizer.eps=1e-8,1e-6", "optimizer.betas=[0.9,0.9],[0.9,0.99]", "steps=6,7"]
 )
 def test_a_long_sweep_is_not_cut_between_like_jobs(words, run, mine, monkeypatch):
-    monkeypatch.setattr("lrexp.training.stacked.sizes.MAX_JOBS", 2)
+    monkeypatch.setattr("lrexp.execution.stacked.sizes.MAX_JOBS", 2)
     notes = run("-m", *mine(), "stop_after=5", "lr=0.01,0.02", words).err
     assert [line.split(", on")[0] for line in notes.splitlines()] == [
         "Stacked: jobs 0, 2",
@@ -350,7 +350,7 @@ def test_out_of_memory_halves_the_stack(run, mine, monkeypatch, cores):
 
 
 def test_the_height_follows_the_memory_that_is_free(run, mine, monkeypatch):
-    monkeypatch.setattr("lrexp.training.stacked.sizes.free_memory", lambda device: 1000)
+    monkeypatch.setattr("lrexp.execution.stacked.sizes.free_memory", lambda device: 1000)
     assert "do not fit into the memory" in run("-m", *mine(), "seed=0,1", "steps=6").err
 
 

@@ -7,7 +7,7 @@ import torch
 from pytest import approx
 from torch.utils._pytree import tree_map_only
 
-from lrexp.training.stacked.linear import LinearPass
+from lrexp.execution.stacked.linear import LinearPass
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from pytest import approx
 
-from lrexp.training.stacked.precision import full_float32
+from lrexp.execution.stacked.precision import full_float32
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lrexp.training.stacked.sizes import even_share, in_rounds
+from lrexp.execution.stacked.sizes import even_share, in_rounds
 
 
 def groups_of(sizes):

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from lrexp.execution.stacked.weights import FlatGroup
 from lrexp.trace import Floats
 from lrexp.training.devices import can_fuse
-from lrexp.training.stacked.weights import FlatGroup
 from lrexp.training.state import TrainState, model_tensors
 
 # Too small to move a weight, and too large to decay to a denormal number within one chunk of updates

@@ -4,10 +4,10 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from lrexp.execution.stacked.probe import NotStackable, shared_settings
 from lrexp.stepping.groups import Group
 from lrexp.stepping.tracing import is_built_in
 from lrexp.trace import Floats
-from lrexp.training.stacked.probe import NotStackable, shared_settings
 from lrexp.training.state import TrainState
 
 

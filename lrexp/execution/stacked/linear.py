@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lrexp.execution.stacked.products import Product, by_numpy, by_torch, numpy_is_quicker
+from lrexp.execution.stacked.weights import StackedWeights
 from lrexp.tasks.objective import is_plain_cross_entropy
 from lrexp.training.config import RunConfig
-from lrexp.training.stacked.products import Product, by_numpy, by_torch, numpy_is_quicker
-from lrexp.training.stacked.weights import StackedWeights
 from lrexp.training.state import TrainState
 
 aten = torch.ops.aten

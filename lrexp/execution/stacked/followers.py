@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from lrexp.execution.shared.plan import Plan
+from lrexp.execution.shared.snapshot import NOT_LEARNT
 from lrexp.stepping.tracing import is_built_in
 from lrexp.training.loop import is_tiny
-from lrexp.training.sharing.plan import Plan
-from lrexp.training.sharing.snapshot import NOT_LEARNT
 from lrexp.training.trainer import Trainer
 
 # A job that gets a row makes the stack anew. That pays only if it has done without for this share of its run.

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, AdamW
 
+from lrexp.execution.stacked.purity import MayKeepState, check_scheduler
 from lrexp.stepping.tracing import is_built_in
 from lrexp.tasks.task import Task
 from lrexp.training import randomness
 from lrexp.training.order import DataPosition
-from lrexp.training.stacked.purity import MayKeepState, check_scheduler
 from lrexp.training.state import TrainState
 
 # What one update shares among its jobs. Their rates, momenta and weight decays are their own.

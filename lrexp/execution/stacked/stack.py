@@ -10,20 +10,20 @@ import torch
 from torch import Tensor
 from torch.optim import AdamW
 
+from lrexp.execution.stacked.batches import StackedBatches
+from lrexp.execution.stacked.functional import FunctionalPass
+from lrexp.execution.stacked.graphs import GraphedUpdate
+from lrexp.execution.stacked.linear import LinearPass, is_linear_classifier
+from lrexp.execution.stacked.optimizers import StackedAdamW, StackedSGD
+from lrexp.execution.stacked.precision import full_float32
+from lrexp.execution.stacked.probe import DRAWS_RANDOM, NotStackable, StackProbe, probe
+from lrexp.execution.stacked.schedules import step_ahead
+from lrexp.execution.stacked.weights import StackedWeights
 from lrexp.tasks.objective import Batch
 from lrexp.trace import Floats
 from lrexp.training import randomness
 from lrexp.training.devices import upload
 from lrexp.training.order import DataPosition
-from lrexp.training.stacked.batches import StackedBatches
-from lrexp.training.stacked.functional import FunctionalPass
-from lrexp.training.stacked.graphs import GraphedUpdate
-from lrexp.training.stacked.linear import LinearPass, is_linear_classifier
-from lrexp.training.stacked.optimizers import StackedAdamW, StackedSGD
-from lrexp.training.stacked.precision import full_float32
-from lrexp.training.stacked.probe import DRAWS_RANDOM, NotStackable, StackProbe, probe
-from lrexp.training.stacked.schedules import step_ahead
-from lrexp.training.stacked.weights import StackedWeights
 from lrexp.training.state import TrainState
 
 # How far a stacked gradient may be from the job's own, as a share of its norm. Rounding is about 1e-7.

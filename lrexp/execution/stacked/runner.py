@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 from lrexp.errors import is_out_of_memory
+from lrexp.execution.stacked.followers import Followers
+from lrexp.execution.stacked.forks import Stopping
+from lrexp.execution.stacked.probe import NotStackable, probe
+from lrexp.execution.stacked.stack import MAX_CHUNK, Stack
 from lrexp.store.claims import job_locked
 from lrexp.training.loop import READ_EVERY, suitable_threads, train
-from lrexp.training.stacked.followers import Followers
-from lrexp.training.stacked.forks import Stopping
-from lrexp.training.stacked.probe import NotStackable, probe
-from lrexp.training.stacked.stack import MAX_CHUNK, Stack
 from lrexp.training.trainer import Trainer
 
 # The stack checks for signals and divergence, and reports its progress, about this often.

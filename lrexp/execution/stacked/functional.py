@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.overrides import TorchFunctionMode
 
+from lrexp.execution.stacked.probe import NotStackable
+from lrexp.execution.stacked.weights import StackedWeights
 from lrexp.tasks.task import Task, objective_of
-from lrexp.training.stacked.probe import NotStackable
-from lrexp.training.stacked.weights import StackedWeights
 
 
 def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

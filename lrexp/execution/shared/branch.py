@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from lrexp.execution.shared.fingerprint import Fingerprint, fingerprint, first_change
+from lrexp.execution.shared.plan import NotShareable, Plan
+from lrexp.execution.shared.snapshot import Snapshot
 from lrexp.training.batches import checksum
 from lrexp.training.prepared_task import Scores
-from lrexp.training.sharing.fingerprint import Fingerprint, fingerprint, first_change
-from lrexp.training.sharing.plan import NotShareable, Plan
-from lrexp.training.sharing.snapshot import Snapshot
 from lrexp.training.state import TrainState, model_tensors
 from lrexp.training.trainer import Trainer
 

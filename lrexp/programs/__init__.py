@@ -1,0 +1,1 @@
+"""Starts a user's program, and reads what its probe wrote."""
