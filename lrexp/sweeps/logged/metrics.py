@@ -1,13 +1,12 @@
 """Tells from its name what a log's column measures, and gives a run's final scores."""
 
 import math
-import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from lrexp.errors import InputError, suggest
-from lrexp.sweeps.metric import Metric
+from lrexp.sweeps.metric import Metric, higher_is_better, words_of
 from lrexp.trace import RateLog, Series
 
 # The words that mark a validation metric, the most trusted first. Ultralytics has `metrics/mAP50(B)`.
@@ -17,10 +16,6 @@ FILLERS = {
     *VALIDATION, "train", "training", "total", "step", "epoch", "batch", "avg", "mean", "lm", "top1", "1",
 }  # fmt: skip
 ACCURACY = {"acc", "acc1", "accuracy", "top1"}
-LOWER_IS_BETTER = re.compile(r"loss|nll|ppl|perplexity|bp[bc]|err(or)?\d*|[wc]er|mae|r?mse|fid")
-HIGHER_IS_BETTER = re.compile(
-    r"(m?acc|accuracy|top|map|ap|bleu|rouge)\d*|rougel(sum)?|f1|auc|auroc|m?iou|m?dice|psnr|ssim|precision|recall"
-)
 # The share of a run, at its end, over which the training loss is averaged
 LAST_SHARE = 0.05
 
@@ -44,7 +39,8 @@ def final_scores(log: RateLog, also: str | None = None) -> dict[str, float | Non
     scores = {
         name: float(series.values[-1])
         for name, series in log.metrics.items()
-        if name == also or (_maximise(name) is not None and name != "error")  # which is a field of a result
+        if name == also
+        or (higher_is_better(name) is not None and name != "error")  # which is a field of a result
     }
     if (loss := training_loss(log)) is not None:
         # One batch's loss is mostly noise, but an epoch's is a mean already.
@@ -76,7 +72,7 @@ def default_metric(logs: Sequence[RateLog], scores: Sequence[Collection[str]]) -
     candidates += [_accuracy_name(log) for log in logs]
     candidates += ["val_accuracy"]
     # Of `mAP50` and `mAP50-95`, the later is the one that people quote.
-    others = [name for log in logs for name in log.metrics if _is_validation(name) and _maximise(name)]
+    others = [name for log in logs for name in log.metrics if _is_validation(name) and higher_is_better(name)]
     candidates += [*sorted(others, key=lambda name: not _words(name) & {"95", "map"}), "val_loss"]
     counts = {name: sum(name in each for each in scores) for name in candidates if name}
     return max(counts, key=counts.__getitem__) if any(counts.values()) else "train_loss"
@@ -86,7 +82,7 @@ def metric_named(name: str, mode: str | None, known: Collection[str]) -> Metric:
     """The metric of that name, which must be among `known`. Without a mode, the name says what is better."""
     if name not in known:
         raise InputError(f"--metric {name} is in no run's log. {suggest(name, known)}")
-    maximise = mode == "max" if mode in ("min", "max") else _maximise(name)
+    maximise = mode == "max" if mode in ("min", "max") else higher_is_better(name)
     if maximise is None:
         raise InputError(
             f"It is not known whether a higher {name} is better. Add --metric-mode min or --metric-mode max."
@@ -95,20 +91,12 @@ def metric_named(name: str, mode: str | None, known: Collection[str]) -> Metric:
 
 
 def _words(name: str) -> set[str]:
-    """The words of a name in lower case: `val/box_loss` has val, box and loss."""
-    return set(re.findall(r"[a-z0-9]+", name.lower()))
+    return set(words_of(name))
 
 
 def _is_validation(name: str) -> bool:
     words = _words(name)
     return not words.isdisjoint(VALIDATION) and words.isdisjoint(("train", "training"))
-
-
-def _maximise(name: str) -> bool | None:
-    """Whether a higher value is better, if the name says so."""
-    if any(map(LOWER_IS_BETTER.fullmatch, _words(name))):
-        return False
-    return any(map(HIGHER_IS_BETTER.fullmatch, _words(name))) or None
 
 
 def _preferred(log: RateLog, names: Sequence[str]) -> str | None:
