@@ -1,165 +1,201 @@
-"""Takes a task's model, data, loss and metrics from a Hugging Face `Trainer`, for `Task.from_trainer`."""
+"""`Task.from_trainer`: trains with a Hugging Face `Trainer`'s own loader, step, validation and optimizer."""
 
 import copy
+import inspect
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lrexp.errors import InputError, spell
-from lrexp.tasks.job_seed import job_seed
-from lrexp.tasks.objective import Batch, Objective, checked_loss
+from lrexp.errors import InputError
+from lrexp.tasks.building import TaskRequest, current_request
+from lrexp.tasks.logging_only import callback_only_logs, hook_only_logs
+from lrexp.tasks.objective import Batch, Objective, Run, autocast_to, checked_loss
+from lrexp.tasks.own_optimizer import OwnOptimizer, Recording, record
+from lrexp.tasks.own_setup import OwnBatches, OwnSetup, draw_seeds, follows_metric, refuse_or_name, step_hooks
 
-# The methods that a subclass may override to change training, and that lrexp never calls
-UNUSED_METHODS = (
-    "training_step",
-    "create_optimizer",
-    "create_scheduler",
-    "create_optimizer_and_scheduler",
-    "_get_train_sampler",
-    "evaluate",
-    "evaluation_loop",
-)
+WHOSE = "the Trainer's"
+LIBRARIES = ("transformers", "trl")
+# The methods of the Trainer's loop, which lrexp's loop replaces
+LOOP_METHODS = (
+    "train", "_inner_training_loop", "_prepare_for_training", "_run_epoch", "training_step", "_wrap_model",
+    "_clip_grad_norm", "set_initial_training_values",
+)  # fmt: skip
 # The arguments that change training if they are set, and that lrexp has no key for
-UNUSED_ARGUMENTS = (
-    "auto_find_batch_size",
-    "deepspeed",
-    "fsdp",
-    "group_by_length",
-    "load_best_model_at_end",
-    "neftune_noise_alpha",
-    "torch_compile",
-    "use_liger_kernel",
-)
-
+OTHER_TRAINING = ("deepspeed", "fsdp", "neftune_noise_alpha", "use_liger_kernel")
+# The libraries' own callbacks that only log or save, besides those in `transformers.integrations`
+LOGGING_CALLBACKS = (
+    "TrainerCallback", "ExportableState", "DefaultFlowCallback", "PrinterCallback", "ProgressCallback",
+    "NotebookProgressCallback", "JITCheckpointCallback", "RichProgressCallback", "LogCompletionsCallback",
+)  # fmt: skip
+# The attributes through which the user's code can learn the run's length or schedule
+OF_RUN = ("max_steps", "num_train_epochs", "lr_scheduler", "optimizer", "_get_learning_rate")
+# What `evaluate` reports besides scores
+NOT_SCORES = ("runtime", "samples_per_second", "steps_per_second", "model_preparation_time", "num_tokens")
 # How the names of models end whose loss is the cross-entropy of their labels, unlike CTC's
 CLASSIFIERS = ("Classification", "LM", "LMHeadModel", "ForConditionalGeneration", "ForMultipleChoice")
 
 
-def task_arguments(trainer: Any) -> dict[str, Any]:
+def task_arguments(original: Any) -> dict[str, Any]:
     """The arguments of the `Task` that trains as this `Trainer` does."""
-    _check(trainer)
-    import transformers
-
-    notes = [_replaced_settings(trainer.args), *_unused_parts(trainer)]
-    trainer = copy.copy(trainer)
-    # lrexp has put each batch on the job's device, which need not be the one that the Trainer chose.
-    trainer._prepare_input = lambda data: data
-    # Building the Trainer has seeded the generators with its own seed, which is the same in every job.
-    if (seed := job_seed()) is not None:
-        transformers.set_seed(seed)
-        if trainer.model_init is not None:
-            trainer.model = trainer.model_wrapped = trainer.callback_handler.model = trainer.call_model_init()
-    _enable_checkpointing(trainer.model, trainer.args)
-    if isinstance(trainer.eval_dataset, Mapping):
-        name, trainer.eval_dataset = next(iter(trainer.eval_dataset.items()))
-        notes.append(f"Of the Trainer's eval_dataset, lrexp validates on the first alone: {name}.")
-    # Its loaders' datasets and collator leave out the columns that the model does not take.
+    _check(original)
+    request = current_request()
+    left_out = refuse_or_name(WHOSE, _other_training(original), request.follows_trainer)
+    settings = _settings(original.args)
+    keys = {**settings, **(request.given if request.follows_trainer else request.keys)}
+    trainer = _copy_for_job(original, keys, request)
+    _prepare_model(trainer, request)
+    # Its loaders' datasets and collators leave out the columns that the model does not take.
     loader = trainer.get_train_dataloader()
+    eval_sets = trainer.eval_dataset if isinstance(trainer.eval_dataset, Mapping) else {"": None}
+    val_loader = trainer.get_eval_dataloader(next(iter(eval_sets)) or None)
+
+    batches = optimizer = None
+    if request.follows_trainer:
+        size = request.given.get("batch_size")
+        batches = OwnBatches.of(loader, size, keys["accumulate"], sets_dataset_epoch=True)
+        if size is None:  # an overridden get_train_dataloader may have its own
+            settings["batch_size"] = batches.batch_size
+        per_epoch = batches.steps_per_epoch
+        steps = keys["steps"] or math.ceil(keys["epochs"] * (per_epoch or 0))
+        if settings["epochs"] and settings["epochs"] % 1:
+            settings |= {"steps": math.ceil(settings["epochs"] * (per_epoch or 0)) or None, "epochs": None}
+        optimizer = _own_optimizer(trainer, steps)
+        refuse_or_name(WHOSE, step_hooks(optimizer.real), follows_trainer=True)
+        settings["lr"] = optimizer.lr
+        if trainer.args.load_best_model_at_end:
+            left_out.append("A job is scored at its last step, in place of load_best_model_at_end.")
+
+    def val_batches() -> Iterator[tuple[Batch, int]]:
+        from transformers.trainer_pt_utils import find_batch_size
+
+        return ((batch, find_batch_size(batch) or 1) for batch in val_loader)
+
+    own = OwnSetup(WHOSE, settings if batches else {}, batches, optimizer, val_batches, left_out)
     return {
         "model": trainer.model,
         "train": loader.dataset,
-        "val": trainer.get_eval_dataloader().dataset,
-        "param_groups": _decay_groups(trainer),
+        "val": val_loader.dataset,
+        "param_groups": optimizer.task_groups() if optimizer else _decay_groups(trainer),
         "collate": loader.collate_fn,
-        "compute_loss": TrainerObjective(trainer, notes),
+        "compute_loss": TrainerObjective(trainer, own, keys["precision"] if batches else "fp32"),
     }
 
 
 class TrainerObjective(Objective):
-    """The `Trainer`'s own `compute_loss`, and its `compute_metrics` on the whole validation set."""
+    """The `Trainer`'s own `training_step`, without its backward pass, and its own `evaluate`."""
 
-    def __init__(self, trainer: Any, notes: list[str]) -> None:
-        self._trainer, self.notes = trainer, notes
+    own: OwnSetup
+
+    def __init__(self, trainer: Any, own: OwnSetup, val_precision: str) -> None:
+        self._trainer, self.own, self._val_precision = trainer, own, val_precision
         has_own_loss = trainer.compute_loss_func or trainer.label_smoother
         classifies = any(type(each).__name__.endswith(CLASSIFIERS) for each in trainer.model.modules())
         self.is_cross_entropy = classifies and not has_own_loss and not _overrides(trainer, "compute_loss")
+        # The `num_items_in_batch` of the update that is being made, as a list of one. Empty between updates.
+        self._items: list[Any] = []
+        self._per_epoch = 1
+
+    def start(self, run: Run) -> None:
+        trainer, total = self._trainer, run.length.total_steps
+        self._per_epoch = run.length.steps_per_epoch or total
+        trainer.state.max_steps, trainer.state.num_train_epochs = total, -(-total // self._per_epoch)
+        trainer.state.compute_steps(trainer.args, total)
+        trainer.lr_scheduler = run.scheduler
+        # The Trainer's step would switch a schedule-free optimizer's mode, which lrexp does itself.
+        trainer.optimizer = None if hasattr(run.optimizer, "train") else run.optimizer
+        self.after_update(run.step)
+
+    def before_update(self, step: int) -> None:
+        """Draws the seeds that the Trainer's loaders would, so that dropout on a CPU is the Trainer's too."""
+        if self.own.batches is None:
+            return
+        trainer, starts_epoch = self._trainer, step % self._per_epoch == 0
+        strategy = trainer.args.eval_strategy
+        is_due = step % trainer.state.eval_steps == 0 if strategy == "steps" else starts_epoch
+        has_validated = strategy != "no" and is_due if step else trainer.args.eval_on_start
+        sets = len(trainer.eval_dataset) if isinstance(trainer.eval_dataset, Mapping) else 1
+        draw_seeds(sets * has_validated + (starts_epoch and self.own.batches.generator is None))
+
+    def divisors(self, batches: Sequence[Batch]) -> Sequence[float]:
+        """The Trainer's step divides each loss itself."""
+        self._items = [self._num_items(batches)]
+        self._trainer.current_gradient_accumulation_steps = len(batches)
+        return [1] * len(batches)
+
+    def after_update(self, step: int) -> None:
+        state, batches = self._trainer.state, self.own.batches
+        epoch, done = divmod(step, self._per_epoch)
+        share = done * batches.accumulate / batches.count if batches and batches.count else done / self._per_epoch
+        state.global_step, state.epoch, self._items = step, epoch + share, []
+        self._trainer.current_gradient_accumulation_steps = 1
+
+    def skip_to(self, step: int, progress: Mapping[str, Any]) -> None:
+        self.after_update(step)
 
     def labelled_tokens(self, batch: Batch) -> int | None:
-        count = self._num_items(batch)
+        count = self._num_items([batch])
         return None if count is None else int(count)
 
-    def _num_items(self, batch: Batch) -> Any:
-        """The Trainer's `num_items_in_batch` for this batch alone, with which its loss is a mean."""
-        device = next(self._trainer.model.parameters()).device
-        return self._trainer.get_batch_samples(iter([batch]), 1, device)[1]
+    def _num_items(self, batches: Sequence[Batch]) -> Any:
+        return self._trainer.get_batch_samples(iter(batches), len(batches), self._trainer.args.device)[1]
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        # A copy, because compute_loss may pop the labels
-        inputs = self._trainer._prepare_inputs(copy.copy(batch))
-        loss = self._trainer.compute_loss(model, inputs, num_items_in_batch=self._num_items(batch))
-        return checked_loss(loss)
+        trainer, losses = self._trainer, list[Tensor]()
+        (items,) = self._items or [self._num_items([batch])]
+        batch = copy.copy(batch)  # because compute_loss may pop the labels
+        if not self._items:
+            loss = trainer.compute_loss(model, trainer._prepare_inputs(batch), num_items_in_batch=items)
+            return checked_loss(loss)
+        # lrexp's loop makes the backward pass, with its own gradient scaler.
+        trainer.accelerator.backward = lambda loss, **_: losses.append(loss)
+        try:
+            trainer.training_step(model, batch, items)
+        finally:
+            del trainer.accelerator.backward
+        return checked_loss(losses[0])
 
     def scores(self, model: nn.Module, batch: Batch) -> Mapping[str, Any]:
-        loss = self._trainer.prediction_step(model, copy.copy(batch), prediction_loss_only=True)[0]
-        # The Trainer gives none for a batch without labels, where an overridden compute_loss may need none.
-        return {"loss": self.loss(model, batch) if loss is None else loss}
+        return {"loss": self.loss(model, batch)}
 
     def evaluate(self, model: nn.Module, batches: Iterable[tuple[Batch, int]]) -> dict[str, float]:
+        """Of several validation sets, the first gives `val_loss`, and one named mail `val_mail_loss`."""
+        trainer, scores = self._trainer, {}
+        first = f"{next(iter(trainer.eval_dataset))}_" if isinstance(trainer.eval_dataset, Mapping) else ""
+        with autocast_to(self._val_precision, trainer.args.device):
+            for name, value in trainer.evaluate().items():
+                if name.startswith("eval_") and isinstance(value, Real) and not name.endswith(NOT_SCORES):
+                    scores["val_" + name.removeprefix("eval_").removeprefix(first)] = float(value)
+            # The Trainer gives no loss without labels, and an overridden compute_loss may need none.
+            return scores if "val_loss" in scores else super().evaluate(model, batches) | scores
+
+    def read_of_run(self) -> str | None:
         trainer = self._trainer
-        if trainer.compute_metrics is None or trainer.args.prediction_loss_only:
-            return super().evaluate(model, batches)
-        steps = (self._predict(model, batch, rows) for batch, rows in batches)
-        measure = self._batch_by_batch if trainer.args.batch_eval_metrics else self._all_at_once
-        losses, metrics = measure(steps)
-        numbers = {name: value for name, value in metrics.items() if _is_number(value)}
-        named = {f"val_{name.removeprefix('eval_')}": float(value) for name, value in numbers.items()}
-        named.pop("val_loss", None)
-        return {"val_loss": float(torch.cat(losses).double().mean()), **named} if losses else {}
+        functions = [trainer.compute_loss_func, trainer.compute_metrics]
+        functions += [
+            each
+            for kind in type(trainer).__mro__
+            if kind.__module__.partition(".")[0] not in LIBRARIES
+            for name, each in vars(kind).items()
+            if not name.startswith(("create_", "__"))
+        ]
+        names = (name for each in functions if inspect.isfunction(each) for name in each.__code__.co_names)
+        return next((f"the Trainer's {name}" for name in names if name in OF_RUN), None)
 
-    def _predict(self, model: nn.Module, batch: Batch, rows: int) -> dict[str, Any]:
-        """The batch's part of each field of an `EvalPrediction`."""
+    def tracked(self) -> Mapping[str, object]:
+        # The last are TRL's, for its log.
+        records = ("current_gradient_accumulation_steps", "model_preparation_time", "_gen_kwargs")
+        records += ("gather_function", "_metrics", "_total_train_tokens")
+        return {f"trainer.{name}": each for name, each in vars(self._trainer).items() if name not in records}
+
+    def untracked(self) -> Sequence[object]:
         trainer = self._trainer
-        loss, logits, labels = trainer.prediction_step(model, copy.copy(batch), prediction_loss_only=False)
-        if labels is None or loss is None:
-            raise InputError(
-                f"The Trainer's compute_metrics needs labels, and a validation batch has only "
-                f"{', '.join(batch)}. Give it labels, or name them in TrainingArguments(label_names=...)."
-            )
-        if trainer.preprocess_logits_for_metrics is not None:
-            logits = trainer.preprocess_logits_for_metrics(logits, labels)
-        fields = {"predictions": logits, "label_ids": labels, "losses": loss.float().cpu().repeat(rows)}
-        if "inputs" in trainer.args.include_for_metrics:
-            name = getattr(model, "main_input_name", "input_ids")
-            fields["inputs"] = batch if trainer.args.batch_eval_metrics else batch[name]
-        return fields
-
-    def _all_at_once(self, steps: Iterator[dict[str, Any]]) -> tuple[list[Tensor], Mapping[str, Any]]:
-        from transformers.trainer_pt_utils import EvalLoopContainer
-
-        losses, gathered = [], dict[str, Any]()
-        for fields in steps:
-            losses.append(fields["losses"])
-            for name, value in fields.items():
-                # It pads the batches to one length with -100.
-                empty = EvalLoopContainer(self._trainer.args.eval_do_concat_batches)
-                gathered.setdefault(name, empty).add(value)
-        whole = {name: container.get_arrays() for name, container in gathered.items()}
-        return losses, self._compute_metrics(whole) if losses else {}
-
-    def _batch_by_batch(self, steps: Iterator[dict[str, Any]]) -> tuple[list[Tensor], Mapping[str, Any]]:
-        losses, metrics, following = [], None, next(steps, None)
-        while (fields := following) is not None:
-            following = next(steps, None)
-            losses.append(fields["losses"])
-            metrics = self._compute_metrics(fields, compute_result=following is None)
-        return losses, metrics or {}
-
-    def _compute_metrics(self, fields: dict[str, Any], **keywords: bool) -> Any:
-        from transformers import EvalPrediction
-
-        if "loss" not in self._trainer.args.include_for_metrics:
-            del fields["losses"]
-        return self._trainer.compute_metrics(EvalPrediction(**fields), **keywords)
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, Real) or (isinstance(value, Tensor | np.ndarray) and value.ndim == 0)
+        parts = ("state", "control", "accelerator", "callback_handler", "optimizer", "lr_scheduler")
+        return [self.own, trainer, *filter(None, (getattr(trainer, name) for name in parts))]
 
 
 def _check(trainer: Any) -> None:
@@ -175,11 +211,140 @@ def _check(trainer: Any) -> None:
             raise InputError(f"The Trainer has no {name}, which a task needs. Pass Trainer({name}=...).")
 
 
-def _enable_checkpointing(model: Any, args: Any) -> None:
+def _other_training(trainer: Any) -> list[str]:
+    """The parts of the Trainer that change training, and that lrexp does not run."""
+    args, optim = trainer.args, str(getattr(trainer.args.optim, "value", trainer.args.optim))
+    # TRL's trainers wrap the step, to offload activations.
+    wrapped = trainer.training_step.__module__.startswith("trl.") and hook_only_logs(trainer, "training_step")
+    methods = [name for name in LOOP_METHODS if _overrides(trainer, name)]
+    return [
+        *(f"callback {type(each).__name__}" for each in trainer.callback_handler.callbacks if not _logs(each)),
+        *(f"overridden {name}" for name in methods if not (wrapped and name == "training_step")),
+        *(name for name in OTHER_TRAINING if getattr(args, name, None)),
+        # These update each weight during the backward pass.
+        *([f"optim={optim}"] if optim.endswith(("lomo", "layerwise")) else []),
+        *([f"{args.world_size} processes"] if args.world_size > 1 else []),
+    ]
+
+
+def _logs(callback: object) -> bool:
+    theirs = (each for each in type(callback).__mro__ if each.__module__.partition(".")[0] in LIBRARIES)
+    known = all(each.__name__ in LOGGING_CALLBACKS or ".integrations" in each.__module__ for each in theirs)
+    return known and callback_only_logs(callback, LIBRARIES)
+
+
+def _overrides(trainer: Any, method: str) -> bool:
+    """True if the method is not one of transformers' own."""
+    found = getattr(trainer, method, None)
+    return found is not None and not getattr(found, "__module__", "").startswith("transformers.")
+
+
+def _settings(args: Any) -> dict[str, Any]:
+    """The Trainer's values of lrexp's keys. A batch has the rows that it would spread over all GPUs."""
+    epochs = args.num_train_epochs if args.num_train_epochs % 1 else int(args.num_train_epochs)
+    return {
+        **({"steps": args.max_steps, "epochs": None} if args.max_steps > 0 else {"steps": None, "epochs": epochs}),
+        "batch_size": args.train_batch_size,
+        "val_batch_size": args.eval_batch_size,
+        "accumulate": args.gradient_accumulation_steps,
+        "clip_norm": args.max_grad_norm if (args.max_grad_norm or 0) > 0 else None,
+        "precision": "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32",
+        "workers": args.dataloader_num_workers,
+        "seed": args.seed,
+    }
+
+
+def _copy_for_job(original: Any, keys: Mapping[str, Any], request: TaskRequest) -> Any:
+    """A copy of the Trainer with the job's keys, on one device and without callbacks. It shares `state`."""
+    trainer = copy.copy(original)
+    trainer.args = args = copy.copy(original.args)
+    device = request.device or args.device
+    vars(args).update(_setup_devices=device, _n_gpu=min(args.n_gpu, 1))
+    args.per_device_train_batch_size = trainer._train_batch_size = keys["batch_size"]
+    args.per_device_eval_batch_size = keys["val_batch_size"] or keys["batch_size"]
+    args.gradient_accumulation_steps, args.max_steps = keys["accumulate"], keys["steps"] or -1
+    args.num_train_epochs = keys["epochs"] or args.num_train_epochs
+    args.dataloader_drop_last &= request.follows_trainer
+    trainer.is_in_train = True
+
+    trainer.callback_handler = copy.copy(original.callback_handler)
+    trainer.callback_handler.callbacks = []
+    trainer.accelerator = accelerator = copy.copy(original.accelerator)
+    accelerator.device_placement &= device == accelerator.device
+    # It would move the model to its own device, and wrap it in its own precision.
+    accelerator.prepare_model = lambda model, **_: model
+    return trainer
+
+
+def _prepare_model(trainer: Any, request: TaskRequest) -> None:
+    """Does to the model what `Trainer.train` does before its loop."""
+    import transformers
+
+    args = trainer.args
+    if request.seed is not None and ("seed" in request.given or not request.follows_trainer):
+        args.seed = request.seed
+    # The Trainer has seeded with it already, and the loader takes its order from torch's last seed.
+    if request.seed is not None and torch.initial_seed() != args.seed:
+        transformers.set_seed(args.seed)
+    if trainer.model_init is not None:
+        transformers.set_seed(args.seed)
+        trainer.model = trainer.model_wrapped = trainer.callback_handler.model = trainer.call_model_init()
+    model = trainer.model
     for name in ("activation_checkpointing", "gradient_checkpointing"):  # its new name, and its old one
         if getattr(args, name, None):
-            getattr(model, f"{name}_enable")(getattr(args, f"{name}_kwargs"))
-            return
+            keys = dict(getattr(args, f"{name}_kwargs") or {})
+            named = {key: keys.pop(key) for key in ("every_n_layers", "offload") if key in keys}
+            getattr(model, f"{name}_enable")(keys or None, **named)
+            break
+    tokenizers = (transformers.PreTrainedTokenizerBase, transformers.ProcessorMixin)
+    if isinstance(trainer.processing_class, tokenizers) and hasattr(model, "config"):
+        # It came in transformers 4.56 as a method, and is a function in 5.
+        if align := getattr(sys.modules["transformers.trainer"], "align_special_tokens", None):
+            align(model, trainer.processing_class)
+        elif hasattr(trainer, "_align_special_tokens"):
+            trainer._align_special_tokens()
+
+
+def _own_optimizer(trainer: Any, steps: int) -> OwnOptimizer:
+    """Has the Trainer create its optimizer and its scheduler, for a run of this length."""
+    args, decays = trainer.args, None
+    if trainer._created_lr_scheduler:
+        trainer.lr_scheduler = None
+    is_stock = trainer.lr_scheduler is None and not any(
+        _overrides(trainer, name) for name in ("create_scheduler", "create_optimizer_and_scheduler")
+    )
+    if trainer.optimizer is None and not args.weight_decay:
+        # Only a decay above 0 shows which groups `optimizer.weight_decay` is for.
+        probe = copy.copy(trainer)
+        probe.args = copy.copy(args)
+        probe.args.weight_decay = 1.0
+        decays = [group.get("weight_decay", 0) for group in _create(probe, steps)[0].param_groups]
+    optimizer, scheduler = _create(trainer, steps)
+    name = getattr(args.lr_scheduler_type, "value", args.lr_scheduler_type) if is_stock else None
+    schedule = _recorded(name or type(scheduler).__name__, optimizer, scheduler, steps)
+    trainer.optimizer = trainer.lr_scheduler = None
+    return OwnOptimizer(optimizer, trainer.model, schedule, decays, peaks_are_stated=is_stock)
+
+
+def _create(trainer: Any, steps: int) -> tuple[Any, Any]:
+    if hasattr(trainer, "_prepare_for_training"):  # the loop of transformers 5, which calls these two
+        trainer.create_optimizer()
+        trainer.create_scheduler(num_training_steps=max(steps, 1))
+    else:
+        trainer.create_optimizer_and_scheduler(num_training_steps=max(steps, 1))
+    # A Trainer that has trained holds Accelerate's wrapper.
+    is_wrapped = type(trainer.optimizer).__name__ == "AcceleratedOptimizer"
+    return trainer.optimizer.optimizer if is_wrapped else trainer.optimizer, trainer.lr_scheduler
+
+
+def _recorded(name: str, optimizer: Any, scheduler: Any, steps: int) -> Recording | str:
+    if "metrics" in inspect.signature(scheduler.step).parameters:
+        return follows_metric(name)
+    saved = copy.deepcopy(scheduler.state_dict())
+    try:
+        return record(name, optimizer, steps, lambda _: scheduler.step())
+    finally:
+        scheduler.load_state_dict(saved)  # It may be the user's own object.
 
 
 def _decay_groups(trainer: Any) -> list[dict[str, Any]]:
@@ -190,54 +355,3 @@ def _decay_groups(trainer: Any) -> list[dict[str, Any]]:
         {"params": [weight for name, weight in trained.items() if name not in decayed], "weight_decay": 0.0},
     ]
     return [group for group in groups if group["params"]]
-
-
-def _replaced_settings(args: Any) -> str:
-    """Names the Trainer's arguments that lrexp's keys replace, and gives their values as overrides."""
-    length = {"steps": args.max_steps} if args.max_steps > 0 else {"epochs": math.ceil(args.num_train_epochs)}
-    keys = {
-        "lr": args.learning_rate,
-        **length,
-        "batch_size": args.train_batch_size,
-        "accumulate": args.gradient_accumulation_steps,
-        "clip_norm": args.max_grad_norm if (args.max_grad_norm or 0) > 0 else None,
-        "precision": "bf16" if args.bf16 else "fp16" if args.fp16 else "fp32",
-        "optimizer.weight_decay": args.weight_decay,
-    }
-    if (args.adam_beta1, args.adam_beta2) != (0.9, 0.999):
-        keys["optimizer.betas"] = f"[{args.adam_beta1},{args.adam_beta2}]"
-    if args.adam_epsilon != 1e-8:
-        keys["optimizer.eps"] = args.adam_epsilon
-    return (
-        f"lrexp's keys replace the Trainer's optim ({args.optim.value}), lr_scheduler_type "
-        f"({args.lr_scheduler_type.value}), warm-up, seed, learning_rate, length, batch size, "
-        "max_grad_norm, precision and weight_decay. For its values of the last six, give: "
-        + " ".join(spell(key, value) for key, value in keys.items())
-    )
-
-
-def _unused_parts(trainer: Any) -> list[str]:
-    """A note on what the Trainer would do in training, and lrexp does not."""
-    args = trainer.args
-    # Those that every Trainer has, or that only report
-    usual = ("DefaultFlowCallback", "PrinterCallback", "ProgressCallback", "NotebookProgressCallback")
-    callbacks = [type(each).__name__ for each in trainer.callback_handler.callbacks]
-    given = {
-        "optimizers": trainer.optimizer is not None or trainer.lr_scheduler is not None,
-        "optimizer_cls_and_kwargs": trainer.optimizer_cls_and_kwargs is not None,
-        "train_sampling_strategy": getattr(args, "train_sampling_strategy", "random") != "random",
-        **{name: getattr(args, name, None) for name in UNUSED_ARGUMENTS},
-    }
-    parts = [
-        *(f"callback {name}" for name in callbacks if name not in usual),
-        *(f"method {name}" for name in UNUSED_METHODS if _overrides(trainer, name)),
-        *(["sampler in get_train_dataloader"] if _overrides(trainer, "get_train_dataloader") else []),
-        *(name for name, is_set in given.items() if is_set),
-    ]
-    return [f"lrexp does not use the Trainer's {', '.join(parts)}."] if parts else []
-
-
-def _overrides(trainer: Any, method: str) -> bool:
-    """True if the method is not one of transformers' own."""
-    found = getattr(trainer, method, None)
-    return found is not None and not getattr(found, "__module__", "").startswith("transformers.")

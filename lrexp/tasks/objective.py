@@ -2,7 +2,8 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from lrexp.curves.durations import RunLength
 from lrexp.errors import InputError
+from lrexp.tasks.own_setup import OwnSetup
 
 # A pair of inputs and targets, a mapping, or whatever a task's `collate` returns
 Batch = Any
@@ -22,6 +24,7 @@ ComputeLoss = Callable[[Any, Batch], Any]
 
 # The label that torch's losses leave out by default
 IGNORE_INDEX = -100
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Run(NamedTuple):
@@ -41,7 +44,7 @@ class Objective:
     A subclass writes `scores`, and overrides the rest where it knows better.
     """
 
-    # What the adapter has to say before training, such as settings of the framework that are not used
+    # What the adapter has to say before training
     notes: Sequence[str] = ()
     # The names of the validation scores, without `val_`, that are known before validating
     names: Sequence[str] = ("loss",)
@@ -96,8 +99,8 @@ class Objective:
 
     # The rest is for a framework with hooks of its own.
 
-    # Makes the validation batches, where the task's `collate` is for training only
-    val_collate: Callable[[list[Any]], Batch] | None = None
+    # The user's own trainer. Its objective validates on the trainer's loaders, whatever batches it is given.
+    own: OwnSetup | None = None
 
     def prepare(self, model: nn.Module) -> None:
         """Puts the model into training mode. Called once, when it is on its device."""
@@ -109,8 +112,12 @@ class Objective:
     def before_update(self, step: int) -> None:
         """Called before an update's first batch, with the number of updates made."""
 
+    def divisors(self, batches: Sequence[Batch]) -> Sequence[float]:
+        """What to divide each loss of an update by. Called before them, where a job follows its trainer."""
+        return [len(batches)] * len(batches)
+
     def after_update(self, step: int) -> None:
-        """Likewise, after the optimizer's step. An update that fp16 has skipped does not count."""
+        """Called after the optimizer's step, with the updates made. One that fp16 skips does not count."""
 
     def before_save(self) -> None:
         """Called before a checkpoint, and after the validation of the same step."""
@@ -198,6 +205,22 @@ class FunctionObjective(Objective):
                 "that it needs, or pass loss or compute_loss to Task."
             )
         return loss
+
+
+def autocast_to(precision: str, device: torch.device) -> AbstractContextManager[Any]:
+    """The context of a forward pass with this value of `precision`."""
+    return nullcontext() if precision == "fp32" else torch.autocast(device.type, PRECISIONS[precision])
+
+
+@contextmanager
+def eval_mode(model: nn.Module) -> Iterator[None]:
+    """Puts the model into eval mode. Afterwards each submodule is in the mode that it had before."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    yield
+    for module, training in modes:
+        if module.training != training:
+            module.train(training)  # some layers, such as LoRA's, hold other weights in eval mode
 
 
 def is_pair(batch: object) -> bool:

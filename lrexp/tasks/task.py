@@ -70,11 +70,14 @@ class Task:
 
     @classmethod
     def from_trainer(cls, trainer: Any) -> "Task":
-        """The task that a Hugging Face `Trainer` would train. lrexp sets the optimizer, batches and length.
+        """The task that a Hugging Face `Trainer` would train. Its settings are the job's defaults.
 
         Args:
-            trainer: Gives the model, the datasets, the collator, the loss, `compute_metrics`, and which
-                weights get no decay. It needs an `eval_dataset`.
+            trainer: Gives the model, the batches, the loss, the validation, the optimizer and the schedule.
+                It needs an `eval_dataset`.
+
+        Raises:
+            InputError: If something of it changes training and lrexp does not run that, as an EMA callback.
 
         Example:
             >>> task = lrexp.Task.from_trainer(Trainer(model, args, train_dataset=train, eval_dataset=val))
@@ -84,19 +87,24 @@ class Task:
         return cls(**task_arguments(trainer))
 
     @classmethod
-    def from_lightning(cls, module: nn.Module, datamodule: object = None) -> "Task":
-        """The task of a `LightningModule`: its own steps, the metrics that it logs, and its parameter groups.
+    def from_lightning(cls, module: nn.Module, datamodule: object = None, trainer: object = None) -> "Task":
+        """The task of a `LightningModule`: its own steps, loaders, metrics, optimizer and schedule.
 
         Args:
             module: A module of `lightning` or `pytorch_lightning`. A logged `val/loss` becomes `val_loss`.
             datamodule: A `LightningDataModule`. Leave it out if the module has its own dataloaders.
+            trainer: The Lightning `Trainer` whose length, accumulation, clipping and precision are the job's
+                defaults. It does not run.
+
+        Raises:
+            InputError: If something changes training and lrexp does not run that, as an EMA callback.
 
         Example:
-            >>> task = lrexp.Task.from_lightning(MyModule(), MyDataModule())
+            >>> task = lrexp.Task.from_lightning(MyModule(), MyDataModule(), trainer=Trainer(max_epochs=5))
         """
         from lrexp.tasks.lightning import task_arguments
 
-        return cls(**task_arguments(module, datamodule))
+        return cls(**task_arguments(module, datamodule, trainer))
 
 
 def _wrong(name: str, value: object, wanted: str) -> InputError:

@@ -47,6 +47,10 @@ class RunConfig:
     workers: int = key(0, "processes that load the batches, for slow data")
     trials: int = key(12, "the most jobs that lr=auto runs for each setting of the other keys")
     share_steps: bool = key(True, "in a sweep, train the steps that jobs have in common only once")
+    val_batch_size: int | None = key(None, "rows in a validation batch; by default batch_size")
+    follow_trainer: bool = key(
+        False, "train as the task's own trainer does; true for Task.from_trainer and Task.from_lightning"
+    )
 
     def __post_init__(self) -> None:
         self._check_length()
@@ -62,6 +66,8 @@ class RunConfig:
             raise SettingError({"tensorboard": True}, "needs an extra. Run: pip install 'lrexp[tensorboard]'")
         self.lr = values.positive("lr", self.lr)
         self.batch_size = values.whole("batch_size", self.batch_size)
+        if self.val_batch_size is not None:
+            self.val_batch_size = values.whole("val_batch_size", self.val_batch_size)
         self.baseline_names()
         self.accumulate = values.whole("accumulate", self.accumulate)
         values.choice("precision", self.precision, ("fp32", "bf16", "fp16"))
@@ -80,6 +86,11 @@ class RunConfig:
             if values.whole(name, given) > MAX_STEPS:
                 raise SettingError({name: given}, f"is over the limit of {MAX_STEPS:,} steps. Give fewer.")
             setattr(self, name, values.whole(name, given))
+
+    @property
+    def val_rows(self) -> int:
+        """The rows in a validation batch."""
+        return self.val_batch_size or self.batch_size
 
     def baseline_names(self) -> list[str]:
         """`baselines` as a list, which may hold `auto`."""

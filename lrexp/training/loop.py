@@ -1,8 +1,8 @@
 """The training loop."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import islice, repeat
+from contextlib import AbstractContextManager, contextmanager
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -10,11 +10,10 @@ from torch import Tensor
 
 from lrexp.errors import InputError
 from lrexp.stepping.tracing import step_scheduler, used_rates
-from lrexp.tasks.objective import Batch
+from lrexp.tasks.objective import Batch, autocast_to
 from lrexp.training.optimizer_modes import has_modes, step_keeping_average
 from lrexp.training.state import TrainState
 
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # Reading a loss makes the host wait for the device, so they are read this many at a time.
 READ_EVERY = 50
 # Each skipped update halves the scale. Gradients that overflow even this small are not finite at any scale.
@@ -46,8 +45,7 @@ def suitable_threads(state: TrainState) -> Iterator[None]:
 
 def train(state: TrainState, updates: int, stopping: Callable[[], bool]) -> None:
     """Makes up to `updates` updates, and records their rates and losses. fp16 skips those that overflow."""
-    config = state.config
-    batches = state.batches(updates)
+    batches = state.updates(updates)
     rates: list[float] = []
     losses: list[Tensor] = []
     # Listed once, because the model's zero_grad searches its modules each time
@@ -59,7 +57,7 @@ def train(state: TrainState, updates: int, stopping: Callable[[], bool]) -> None
             for weight in weights:
                 weight.grad = None
             objective.before_update(first + len(losses))
-            loss = _backward(state, islice(batches, config.accumulate))
+            loss = _backward(state, next(batches))
             used = used_rates(state.optimizer)
             tried += 1
             if _try_update(state) or state.diverged:
@@ -77,8 +75,7 @@ def train(state: TrainState, updates: int, stopping: Callable[[], bool]) -> None
 
 def autocast(state: TrainState) -> AbstractContextManager[Any]:
     """The precision of a forward pass in training."""
-    precision = state.config.precision
-    return nullcontext() if precision == "fp32" else torch.autocast(state.device.type, PRECISIONS[precision])
+    return autocast_to(state.config.precision, state.device)
 
 
 def _backward(state: TrainState, batches: Iterable[Batch]) -> Tensor:
@@ -105,6 +102,9 @@ def _backward(state: TrainState, batches: Iterable[Batch]) -> Tensor:
 def _with_divisors(state: TrainState, batches: Iterable[Batch]) -> Iterable[tuple[Batch, float]]:
     """Each batch of an update, and its mean loss's divisor, under which each labelled token counts once."""
     accumulate = state.config.accumulate
+    if state.prepared.own_sampler is not None:
+        batches = list(batches)
+        return zip(batches, state.prepared.objective.divisors(batches), strict=True)
     if accumulate > 1 and state.prepared.has_unequal_batches:
         batches = list(batches)
         counts = list(map(state.prepared.objective.labelled_tokens, batches))

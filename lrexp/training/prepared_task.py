@@ -1,9 +1,9 @@
 """A task on its device, with its batches and its validation."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +12,13 @@ import torch
 from torch import nn
 
 from lrexp.errors import InputError
-from lrexp.tasks.objective import Batch
+from lrexp.tasks.objective import Batch, eval_mode
 from lrexp.tasks.task import Task, first_pair, has_plain_pairs, measure_modules, objective_of
 from lrexp.training import randomness
 from lrexp.training.batches import BatchLoader, checksum, plain_tensors, to_device
 from lrexp.training.frozen import frozen_fingerprints
 from lrexp.training.streams import collate_rows, validation_stream
+from lrexp.training.own_batches import EpochSampler
 
 Scores = dict[str, float]
 
@@ -37,12 +38,16 @@ class PreparedTask:
         self.val = BatchLoader(task.val, device, self.plain_pairs)
         # None for an iterable dataset without a length
         self.train_rows = len(self.train.data) if hasattr(task.train, "__len__") else None
+        if (own := self.objective.own) and own.batches:
+            self.train_rows = own.batches.rows_per_epoch
         if any(map(nn.parameter.is_lazy, task.model.parameters())):
             self._initialise_lazy_layers()
         self.objective.prepare(task.model)
         self.frozen = frozen_fingerprints(task.model)
         # What the random generators hold when a new run starts to train
         self.random_state = randomness.capture(device)
+        # The batches of the user's own trainer, where the job follows it
+        self.own_sampler = EpochSampler(own.batches, self.random_state) if own and own.batches else None
         self._initial: list[tuple[torch.Tensor, torch.Tensor]] = []
         # What `untrained_scores` returns, once that is known
         self.untrained: tuple[Scores, Scores] | None = None
@@ -50,7 +55,7 @@ class PreparedTask:
     @torch.no_grad()
     def _initialise_lazy_layers(self) -> None:
         model = self.task.model
-        with _eval_mode(model):
+        with eval_mode(model):
             if self.plain_pairs:
                 model(next(self.train.batches(np.arange(1), 1))[0])
             else:
@@ -118,7 +123,10 @@ class PreparedTask:
 
             buffers = [(buffer, buffer.clone()) for buffer in self._buffers()]
             with closing(self._val_batches(batch_size, workers)) as batches:
-                scores = self._evaluate(counting_labels(batches))
+                counted = counting_labels(batches)
+                scores = self._evaluate(counted)
+                with randomness.seeded([0]):
+                    deque(counted, maxlen=0)  # those that an objective with its own loader has not read
             for buffer, before in buffers:
                 buffer.detach().copy_(before)
             self.untrained = scores, _guessing(list(counts.values()), self.objective.is_cross_entropy)
@@ -135,7 +143,7 @@ class PreparedTask:
         if not self.plain_pairs:
             # A loss that draws noise, as in diffusion, gets the same noise in every job and validation.
             randomness.seed_all(0)
-        with _eval_mode(model):
+        with eval_mode(model):
             scores = self.objective.evaluate(model, batches)
         randomness.restore(random, self.device)
         if not scores:
@@ -143,26 +151,17 @@ class PreparedTask:
         return scores
 
     def _val_batches(self, batch_size: int, workers: int) -> Generator[tuple[Batch, int], None, None]:
-        if self.is_streamed(self.val, workers):
-            collate = self.objective.val_collate or self.collate
-            with closing(validation_stream(self.task.val, collate, batch_size, workers)) as stream:
+        if self.objective.own is not None:
+            for batch, rows in self.objective.own.val_batches():
+                yield to_device(batch, self.device), rows
+        elif self.is_streamed(self.val, workers):
+            with closing(validation_stream(self.task.val, self.collate, batch_size, workers)) as stream:
                 for batch, rows in stream:
                     yield to_device(batch, self.device), rows
         else:
             total = len(self.val.data)
             for index, batch in enumerate(self.val.batches(np.arange(total), batch_size)):
                 yield batch, min(total - index * batch_size, batch_size)
-
-
-@contextmanager
-def _eval_mode(model: nn.Module) -> Iterator[None]:
-    """Afterwards each submodule is in the mode that it had before."""
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
-    yield
-    for module, training in modes:
-        if module.training != training:
-            module.train(training)  # some layers, such as LoRA's, hold other weights in eval mode
 
 
 def _guessing(counts: list[int], is_cross_entropy: bool) -> Scores:

@@ -2,8 +2,9 @@
 
 import sys
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice, repeat
 from typing import Any
 
 import torch
@@ -17,7 +18,8 @@ from lrexp.training.config import MAX_STEPS, RunConfig
 from lrexp.training.divergence import DivergenceCheck
 from lrexp.training.order import DataPosition, RowOrder
 from lrexp.training.prepared_task import PreparedTask
-from lrexp.training.streams import Stream, training_stream
+from lrexp.training.streams import training_stream
+from lrexp.training.own_batches import own_updates
 
 
 @dataclass
@@ -61,7 +63,7 @@ class TrainState:
         self.range_test = range_test
         self.divergence = DivergenceCheck(range_test)
         self.diverged = False
-        self._stream: Stream | None = None
+        self._stream: Generator[Any, None, None] | None = None
 
     @property
     def step(self) -> int:
@@ -76,6 +78,8 @@ class TrainState:
     def batches(self, updates: int) -> Iterator[Batch]:
         """The batches from `position` on, for at least so many updates. Move `position` past those taken."""
         config, prepared = self.config, self.prepared
+        if prepared.own_sampler is not None:
+            return chain.from_iterable(self.updates(updates))
         if not prepared.is_streamed(prepared.train, config.workers):
             return prepared.train.batches(self.order.next_rows(self.position, updates), config.batch_size)
         if self._stream is None:
@@ -88,6 +92,22 @@ class TrainState:
                 config.workers,
             )
         return (to_device(batch, self.device) for batch, _ in self._stream)
+
+    def updates(self, count: int) -> Iterator[Iterable[Batch]]:
+        """As `batches`, grouped by update. Where a job follows its trainer, an epoch's last may have fewer."""
+        prepared = self.prepared
+        if prepared.own_sampler is None:
+            return (islice(batches, self.config.accumulate) for batches in repeat(self.batches(count)))
+        if self._stream is None:
+            self._stream = own_updates(
+                self.task.train,
+                prepared.collate,
+                prepared.own_sampler,
+                self.order,
+                self.position,
+                self.config.workers,
+            )
+        return (to_device(batches, self.device) for batches in self._stream)
 
     def close(self) -> None:
         """Stops the data's worker processes."""

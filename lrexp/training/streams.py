@@ -7,6 +7,7 @@ stream, and is read again from its start when a run is resumed. Neither takes fr
 import multiprocessing
 import signal
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count, islice
 from numbers import Number
 from typing import Any
@@ -52,7 +53,7 @@ def training_stream(
 ) -> Stream:
     """The run's batches from `start` on, without end."""
     if is_iterable(data):
-        return _load(_IterableBatches(data, collate, batch_size, order, start.row), None, min(workers, 1))
+        return load(_IterableBatches(data, collate, batch_size, order, start.row), None, min(workers, 1))
 
     def specs() -> Iterator[BatchSpec]:
         position = start
@@ -61,18 +62,18 @@ def training_stream(
             for first in range(0, len(rows), batch_size):
                 yield (order.seed, *position, first), rows[first : first + batch_size]
 
-    return _load(_IndexedBatches(data, collate), specs(), workers)
+    return load(IndexedBatches(data, collate), specs(), workers)
 
 
 def validation_stream(data: Any, collate: Collate, batch_size: int, workers: int) -> Stream:
     """Every row once, in order. The batches are the same for every job and at every validation."""
     if is_iterable(data):
-        return _load(_IterableBatches(data, collate, batch_size), None, min(workers, 1))
-    specs = (((rows[0],), rows) for rows in _chunks(range(len(data)), batch_size))
-    return _load(_IndexedBatches(data, collate), specs, workers)
+        return load(_IterableBatches(data, collate, batch_size), None, min(workers, 1))
+    specs = (((rows[0],), rows) for rows in chunks(range(len(data)), batch_size))
+    return load(IndexedBatches(data, collate), specs, workers)
 
 
-class _IndexedBatches(Dataset[tuple[Batch, int]]):
+class IndexedBatches(Dataset[tuple[Batch, int]]):
     """A dataset whose index is a `BatchSpec`, and whose item is that batch."""
 
     def __init__(self, data: Any, collate: Collate) -> None:
@@ -99,7 +100,7 @@ class _IterableBatches(IterableDataset[tuple[Batch, int]]):
     def __iter__(self) -> Iterator[tuple[Batch, int]]:
         seed = 0 if self._order is None else self._order.seed
         row_lists = (
-            _chunks(self._data, self._batch_size) if self._order is None else self._epochs(self._order)
+            chunks(self._data, self._batch_size) if self._order is None else self._epochs(self._order)
         )
         numbered = enumerate(randomness.with_own_generators(row_lists, (seed,)))
         for index, rows in islice(numbered, -(-self._rows_done // self._batch_size), None):
@@ -113,10 +114,10 @@ class _IterableBatches(IterableDataset[tuple[Batch, int]]):
             if hasattr(self._data, "set_epoch"):  # by which a Hugging Face dataset shuffles anew
                 self._data.set_epoch(epoch)
             whole = None
-            for rows in _chunks(self._data, order.per_update):
+            for rows in chunks(self._data, order.per_update):
                 if len(rows) == order.per_update:
                     whole = rows
-                    yield from _chunks(rows, self._batch_size)
+                    yield from chunks(rows, self._batch_size)
             if whole is None:
                 advice = "Make its __iter__ start again, or give fewer steps" if epoch else "Lower batch_size"
                 raise InputError(
@@ -125,13 +126,20 @@ class _IterableBatches(IterableDataset[tuple[Batch, int]]):
                 )
 
 
-def _chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    """The items in lists of this size. The last may be shorter."""
     remaining = iter(items)
     while chunk := list(islice(remaining, size)):
         yield chunk
 
 
-def _load(batches: Dataset[tuple[Batch, int]], specs: Iterator[BatchSpec] | None, workers: int) -> Stream:
+def load(
+    batches: Dataset[tuple[Batch, int]],
+    specs: Iterator[BatchSpec] | None,
+    workers: int,
+    worker_init_fn: Callable[[int], None] | None = None,
+) -> Stream:
+    """The dataset's items, made in this process or by so many workers."""
     # joblib's workers set a start method that torch cannot use. The first of the list is the platform's.
     in_joblib = workers and multiprocessing.get_start_method(allow_none=True) == "loky"
     # A generator of its own, so that the loader takes none of the model's random numbers
@@ -141,7 +149,7 @@ def _load(batches: Dataset[tuple[Batch, int]], specs: Iterator[BatchSpec] | None
         sampler=specs,
         collate_fn=_unchanged,
         num_workers=workers,
-        worker_init_fn=_ignore_signals,
+        worker_init_fn=partial(_start_worker, worker_init_fn),
         multiprocessing_context=multiprocessing.get_all_start_methods()[0] if in_joblib else None,
         generator=torch.Generator(),
     )
@@ -158,7 +166,9 @@ def _unchanged(batch: Sequence[Any]) -> Sequence[Any]:
     return batch
 
 
-def _ignore_signals(worker: int) -> None:
+def _start_worker(users: Callable[[int], None] | None, worker: int) -> None:
     """The main process answers signals, and needs its workers until it has saved. They end when it does."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    if users is not None:
+        users(worker)

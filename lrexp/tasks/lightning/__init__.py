@@ -1,78 +1,158 @@
 """A `Task`'s arguments from a `LightningModule` and its data, for `lightning` and `pytorch_lightning`.
 
-`loaders` and `groups` read the data and the parameter groups. `objective` calls the module's steps and hooks,
+`settings`, `loaders` and `optimizers` read the user's set-up. `objective` calls the module's steps and hooks,
 with `logged` behind its `self.log`, and `trainer` behind its `self.trainer`.
 """
 
 import inspect
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
+import numpy as np
+import torch
+
 from lrexp.errors import InputError
-from lrexp.tasks.lightning.groups import read_groups
-from lrexp.tasks.lightning.loaders import Collate, read_loaders
+from lrexp.tasks.building import TaskRequest, current_request
+from lrexp.tasks.lightning.loaders import Collate, Collated, limited, read_loaders, sampled_rows
 from lrexp.tasks.lightning.objective import LightningObjective
-from lrexp.tasks.lightning.trainer import attach_trainer, inherits, overrides
+from lrexp.tasks.lightning.optimizers import read_optimizer
+from lrexp.tasks.lightning.settings import other_training, trainer_settings, validation_interval
+from lrexp.tasks.lightning.trainer import RunReport, attach_trainer, inherits, overrides
+from lrexp.tasks.own_setup import RUN_AS_PROGRAM, OwnBatches, OwnSetup, batch_size_of, refuse_or_name, resized, step_hooks
 
-# Hooks into what lrexp does itself
-UNCALLED_HOOKS = (
-    "configure_callbacks",
-    "backward",
-    "on_before_backward",
-    "on_after_backward",
-    "on_before_optimizer_step",
-    "configure_gradient_clipping",
-    "optimizer_step",
-    "lr_scheduler_step",
-    "on_before_zero_grad",
-    "optimizer_zero_grad",
-    "on_validation_model_eval",
-    "on_validation_model_train",
-    "on_save_checkpoint",
-    "on_load_checkpoint",
-    "on_train_end",
-    "on_fit_end",
-)
+WHOSE = "Lightning's"
 
 
-def task_arguments(module: Any, datamodule: Any) -> dict[str, Any]:
-    """Sets up the module and its data as `Trainer.fit` would, and returns the keywords of their `Task`."""
-    _check(module, datamodule)
+def task_arguments(module: Any, datamodule: Any, users: Any) -> dict[str, Any]:
+    """Sets up the module and its data as `Trainer.fit` would, and returns the keywords of their `Task`.
+
+    Args:
+        users: The user's own `Trainer`, or None.
+    """
+    _check(module, datamodule, users)
+    request = current_request()
+    follows, owners = request.follows_trainer, [module] if datamodule is None else [datamodule, module]
+    left_out = refuse_or_name(WHOSE, other_training(module, users), follows)
+    settings = trainer_settings(users if follows else None)
     trainer = attach_trainer(module, datamodule)
-    owners = [module] if datamodule is None else [datamodule, module]
+    _show_job(trainer, owners, users if follows else None, settings, request)
+
     for owner in owners:
         owner.prepare_data()
     for owner in owners:
         owner.setup(stage="fit")
     if hasattr(module, "configure_model"):  # from Lightning 2.1 on
         module.configure_model()
-    data = read_loaders(owners)
-    trainer.show_loaders(data.train_loader, data.val_loader)
-    groups = read_groups(module, trainer)
-
     objective = LightningObjective(module, owners, trainer)
-    objective.val_collate = Collate(data.val_loader.collate_fn)
-    batch_size = data.train_loader.batch_size
-    objective.notes = [
-        f"lrexp's keys set the optimizer, lr and schedule{groups.replaced}, batch_size"
-        f"{f' (in place of {batch_size})' if batch_size else ''}, the order of the rows and the length. "
-        "No Lightning Trainer runs, so neither do its callbacks, loggers, clipping and precision.",
-        *groups.notes,
-        *data.notes,
-    ]
-    if uncalled := [name for name in UNCALLED_HOOKS if overrides(module, name)]:
-        objective.notes.append(f"lrexp does not call the module's {', '.join(uncalled)}.")
+    module.to(request.device or module.device)
+    optimizer = read_optimizer(module, trainer, follows)
+    read, schedulers = trainer.first_read, trainer.strategy.lr_scheduler_configs
+    trainer.first_read = read
+    module.on_fit_start()
+
+    val = read_loaders(owners, "val_dataloader")
+    settings["val_batch_size"] = batch_size_of(val[0])
+    size = request.keys["val_batch_size"] or request.keys["batch_size"]
+    if (not follows or "val_batch_size" in request.given) and size != settings["val_batch_size"]:
+        val = [resized(each, size) for each in val]
+    trainer.val_dataloaders = val if len(val) > 1 else val[0]
+    limit = getattr(users, "limit_val_batches", 1.0) if follows else 1.0
+    objective.val_loaders = [(each, limited(_length(each), limit)) for each in val]
+    trainer.num_val_batches = [count or float("inf") for _, count in objective.val_loaders]
+    objective.val_precision = trainer.keys["precision"] if follows else "fp32"
+    if sanity_steps := getattr(users, "num_sanity_val_steps", 2):
+        objective.check_sanity(-1 if sanity_steps == float("inf") else sanity_steps)
+
+    batches, loader = trainer.load_batches(), trainer.train_dataloader
+    if batches is not None:
+        refuse_or_name(WHOSE, step_hooks(optimizer and optimizer.real), follows)
+        settings |= _settings_of_data(trainer, users, batches, request)
+        settings |= {"lr": optimizer.lr} if optimizer else {}
+        validates = settings["eval_every"] == "1ep"
+        batches = replace(
+            batches,
+            loaders_between_epochs=sum(each.generator is None for each in val) * validates,
+            needs_epochs=_needs_epochs(module, schedulers),
+        )
+
+    def val_batches() -> Iterator[tuple[Collated, int]]:
+        return ((Collated(batch), 1) for batch in islice(*objective.val_loaders[0]))
+
+    own_optimizer = optimizer if follows else None
+    objective.own = OwnSetup(WHOSE, settings if follows else {}, batches, own_optimizer, val_batches, left_out)
     return {
         "model": module,
-        "train": data.train,
-        "val": data.val,
-        "param_groups": groups.groups,
-        "collate": Collate(data.train_loader.collate_fn),
+        "train": loader.dataset if follows else sampled_rows(loader),
+        "val": sampled_rows(val[0]),
+        "param_groups": optimizer and optimizer.task_groups(),
+        "collate": Collate(loader.collate_fn),
         "compute_loss": objective,
         "stackable": False,
     }
 
 
-def _check(module: Any, datamodule: Any) -> None:
+def _show_job(
+    trainer: RunReport, owners: Sequence[Any], users: Any, settings: dict[str, Any], request: TaskRequest
+) -> None:
+    """Tells the module's trainer the job's length, which a hook may read from `setup` on."""
+    keys = {**request.keys, **(settings if request.follows_trainer else {}), **request.given}
+    if "steps" in request.given or users is None:
+        keys["epochs"] = None if keys["steps"] else keys["epochs"]
+    else:
+        limits = {"max_steps": settings["steps"], "max_epochs": settings["epochs"]}
+        trainer.limits = {name: limit for name, limit in limits.items() if limit}
+    trainer.keys, trainer.accumulate_grad_batches = keys, keys["accumulate"]
+
+    def read_loader() -> tuple[Any, OwnBatches | None]:
+        (loader,) = read_loaders(owners, "train_dataloader")
+        if not request.follows_trainer:
+            return loader, None
+        batches = OwnBatches.of(loader, request.given.get("batch_size"), keys["accumulate"])
+        count = limited(batches.count, getattr(users, "limit_train_batches", 1.0))
+        if count == 0:
+            raise InputError("The Trainer's limit_train_batches leaves no batch to train on. Raise it.")
+        return loader, replace(batches, count=count)
+
+    trainer.read_loader = read_loader
+
+
+def _settings_of_data(trainer: RunReport, users: Any, batches: OwnBatches, request: TaskRequest) -> dict[str, Any]:
+    """The keys that are known once the training loader is."""
+    loader, per_epoch = trainer.train_dataloader, batches.steps_per_epoch
+    settings = {
+        "batch_size": batch_size_of(loader),
+        "workers": loader.num_workers,
+        "eval_every": validation_interval(users, per_epoch, batches.accumulate),
+        # The user's code may have seeded, as with seed_everything(42).
+        "seed": request.given.get("seed", torch.initial_seed()),
+    }
+    if settings["seed"] != torch.initial_seed():  # which would make all seeds one
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(settings["seed"])
+    if len(trainer.limits) == 2:
+        ends_by_epochs = per_epoch and per_epoch * trainer.limits["max_epochs"] <= trainer.limits["max_steps"]
+        settings["steps" if ends_by_epochs else "epochs"] = None
+    return settings
+
+
+def _length(loader: Any) -> int | None:
+    try:
+        return len(loader)
+    except TypeError:
+        return None
+
+
+def _needs_epochs(module: Any, schedulers: Sequence[Any]) -> str | None:
+    """What of the module acts between two epochs."""
+    parts = [name for name in ("on_train_epoch_start", "on_train_epoch_end") if overrides(module, name)]
+    parts += ["scheduler" for each in schedulers if each.interval == "epoch"]
+    return f"the module's {parts[0]}" if parts else None
+
+
+def _check(module: Any, datamodule: Any, trainer: Any) -> None:
     def found(value: object) -> str:
         return f"the class {value.__name__}" if isinstance(value, type) else f"a {type(value).__name__}"
 
@@ -88,17 +168,19 @@ def _check(module: Any, datamodule: Any) -> None:
             f"from_lightning's datamodule is {found(datamodule)}. Give a LightningDataModule's instance, "
             "such as LightningDataModule.from_datasets(train, val)."
         )
+    if trainer is not None and not inherits(trainer, "Trainer"):
+        raise InputError(f"from_lightning's trainer is {found(trainer)}. Give a Lightning Trainer's instance.")
     name = type(module).__name__
     if not module.automatic_optimization:
         raise InputError(
-            f"{name} uses manual optimization (automatic_optimization=False), and lrexp has to make the "
-            "updates itself. Return the loss from training_step, or give lrexp.Task a compute_loss."
+            f"{name} uses manual optimization (automatic_optimization=False), and lrexp's loop makes the "
+            f"updates itself. {RUN_AS_PROGRAM}"
         )
     for step in ("training_step", "validation_step"):
         if not overrides(module, step):
             raise InputError(f"{name} has no {step}, which a job needs. Add one that returns the loss.")
         if "dataloader_iter" in inspect.signature(getattr(module, step)).parameters:
-            raise InputError(f"{name}.{step} takes dataloader_iter, and lrexp gives batches. Take a batch.")
+            raise InputError(f"{name}.{step} takes dataloader_iter, and lrexp gives batches. {RUN_AS_PROGRAM}")
     for old in ("training_epoch_end", "validation_epoch_end"):
         if hasattr(module, old):
             new = f"on_{old.replace('training', 'train')}"

@@ -1,17 +1,14 @@
-"""The datasets and the collate functions of a module's or a datamodule's loaders."""
+"""The loaders of a module or a datamodule."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch.utils import data
-from torch.utils.data import DataLoader, IterableDataset, Subset
+from torch.utils.data import DataLoader, Subset, SubsetRandomSampler
 
 from lrexp.errors import InputError
 from lrexp.tasks.lightning.trainer import overrides
-
-# Samplers that only put the rows into an order
-ORDERS = (data.SequentialSampler, data.RandomSampler, data.DistributedSampler)
+from lrexp.tasks.own_setup import RUN_AS_PROGRAM
 
 
 @dataclass
@@ -31,86 +28,35 @@ class Collate:
         return Collated(self.function(rows))
 
 
-@dataclass
-class Loaders:
-    """The two loaders, the rows that each reads, and what of them is not used."""
-
-    train_loader: DataLoader[Any]
-    val_loader: DataLoader[Any]
-    train: Any
-    val: Any
-    notes: list[str]
-
-
-def read_loaders(owners: Sequence[Any]) -> Loaders:
-    """Takes each loader from the first of the datamodule and the module that has it."""
-    train, val = (_call(owners, hook) for hook in ("train_dataloader", "val_dataloader"))
-    notes = []
-    if isinstance(val, list | tuple) and val and isinstance(val[0], DataLoader):
-        if len(val) > 1:
-            notes.append(f"lrexp validates on the first of val_dataloader's {len(val)} loaders.")
-        val = val[0]
-    loaders = {"train_dataloader": train, "val_dataloader": val}
-    for hook, loader in loaders.items():
-        _check(hook, loader)
-    for hook, loader in loaders.items():
-        if (sampler := _unusable_sampler(loader)) is None:
-            continue
-        if train.dataset is val.dataset:
-            raise InputError(
-                f"Both loaders read one dataset, and lrexp cannot use {hook}'s {sampler}, so it would "
-                "validate on training rows. Give each loader a torch.utils.data.Subset."
-            )
-        notes.append(f"lrexp does not use {hook}'s {sampler}: an epoch has each row of the dataset once.")
-    return Loaders(train, val, _rows(train), _rows(val), notes)
-
-
-def _call(owners: Sequence[Any], hook: str) -> Any:
-    for owner in owners:
-        if overrides(owner, hook):
-            return getattr(owner, hook)()
-    names = " or ".join(type(owner).__name__ for owner in owners)
-    way_out = "Add one" if len(owners) > 1 else "Add one, or pass from_lightning a datamodule"
-    raise InputError(f"There is no {hook} in {names}, and a job needs it. {way_out}.")
-
-
-def _check(hook: str, loader: object) -> None:
-    if not isinstance(loader, DataLoader):
+def read_loaders(owners: Sequence[Any], hook: str) -> list[DataLoader[Any]]:
+    """What the hook returns, of the first of the datamodule and the module that has it."""
+    owner = next((each for each in owners if overrides(each, hook)), None)
+    if owner is None:
+        names = " or ".join(type(each).__name__ for each in owners)
+        way_out = "Add one" if len(owners) > 1 else "Add one, or pass from_lightning a datamodule"
+        raise InputError(f"There is no {hook} in {names}, and a job needs it. {way_out}.")
+    returned = getattr(owner, hook)()
+    loaders = [returned]
+    if hook == "val_dataloader" and isinstance(returned, list | tuple | dict):
+        loaders = list(returned.values() if isinstance(returned, dict) else returned)
+    if not loaders or not all(isinstance(each, DataLoader) for each in loaders):
         raise InputError(
-            f"{hook} returns a {type(loader).__name__}, and lrexp takes the dataset of one DataLoader. "
-            "Return one. For several loaders, join their datasets, as ConcatDataset does."
+            f"{hook} returns a {type(returned).__name__}, and lrexp's loop takes a DataLoader, and several "
+            f"loaders only for validation. {RUN_AS_PROGRAM}"
         )
-    if loader.batch_sampler is None:
-        raise InputError(
-            f"{hook} has batch_size=None, so its dataset gives whole batches, and lrexp's batch_size counts "
-            "rows. Give single rows, and make the batches in a collate_fn."
-        )
+    return loaders
 
 
-def _sampler(loader: DataLoader[Any]) -> Any:
-    """What chooses the loader's rows."""
-    batches = loader.batch_sampler
-    return batches.sampler if type(batches) is data.BatchSampler else batches
+def limited(batches: int | None, limit: float) -> int | None:
+    """How many of a loader's batches `limit_train_batches` or `limit_val_batches` leaves. None is all."""
+    if isinstance(limit, int):
+        return min(limit, batches or limit)
+    return batches and int(batches * limit)
 
 
-def _chosen_rows(loader: DataLoader[Any]) -> list[int] | None:
-    """The indices of a sampler that stands for a part of the dataset."""
-    sampler = _sampler(loader)
-    if type(sampler) is data.SubsetRandomSampler:
-        return list(map(int, sampler.indices))
-    is_listed = isinstance(sampler, list | tuple | range) and sampler is not loader.batch_sampler
-    return list(map(int, sampler)) if is_listed else None
-
-
-def _unusable_sampler(loader: DataLoader[Any]) -> str | None:
-    """The name of the loader's sampler, if it does more than lrexp can."""
-    sampler, rows = _sampler(loader), loader.dataset
-    if isinstance(rows, IterableDataset) or _chosen_rows(loader) is not None:
-        return None
-    is_order = type(sampler) in ORDERS and hasattr(rows, "__len__") and len(sampler) == len(rows)
-    return None if is_order else type(sampler).__name__
-
-
-def _rows(loader: DataLoader[Any]) -> Any:
-    chosen = _chosen_rows(loader)
-    return loader.dataset if chosen is None else Subset(loader.dataset, chosen)
+def sampled_rows(loader: DataLoader[Any]) -> Any:
+    """The loader's dataset, or the part of it that a `SubsetRandomSampler` or a list of indices stands for."""
+    sampler = loader.sampler
+    indices = sampler.indices if type(sampler) is SubsetRandomSampler else sampler
+    is_part = indices is not sampler or isinstance(sampler, list | tuple | range)
+    return Subset(loader.dataset, list(map(int, indices))) if is_part else loader.dataset

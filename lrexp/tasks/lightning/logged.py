@@ -77,8 +77,15 @@ class EpochLog:
 
 
 def validation_scores(logged: Mapping[str, Any]) -> dict[str, float]:
-    """The values under lrexp's names: `val/loss`, `valid_loss`, `loss/val` and `loss` are all `val_loss`."""
-    words = {name: re.findall(r"[^\W_]+", name) for name in logged}
+    """The values under lrexp's names: `val/loss`, `valid_loss`, `loss/val` and `loss` are all `val_loss`.
+
+    That is the first validation loader's. The second's is `val_1_loss`.
+    """
+    parts = {name: name.partition("/dataloader_idx_") for name in logged}
+    words = {
+        name: [*([loader] if loader.strip("0") else []), *re.findall(r"[^\W_]+", own)]
+        for name, (own, _, loader) in parts.items()
+    }
     scores = {}
     # A name that says that it is validation's wins over one that does not.
     for name in sorted(

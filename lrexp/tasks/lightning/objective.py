@@ -2,7 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
+from itertools import islice
 from typing import Any
 
 import torch
@@ -13,7 +15,8 @@ from lrexp.errors import InputError
 from lrexp.tasks.lightning.loaders import Collated
 from lrexp.tasks.lightning.logged import EpochLog, LogMethod, validation_scores
 from lrexp.tasks.lightning.trainer import RunReport, inherits, overrides
-from lrexp.tasks.objective import Objective, Run, checked_loss
+from lrexp.tasks.objective import Objective, Run, autocast_to, checked_loss, eval_mode
+from lrexp.tasks.own_setup import RUN_AS_PROGRAM, OwnSetup, draw_seeds
 
 TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 # What a torchmetrics object keeps about its calls, besides its `metric_state`
@@ -27,8 +30,7 @@ class LightningObjective(Objective):
         owners: The datamodule, if there is one, and the module. The first that has a batch hook is used.
     """
 
-    # Only validating shows what the module logs. So a module without a val_loss is refused before training.
-    names = ()
+    own: OwnSetup
     notes: list[str]
 
     def __init__(self, module: Any, owners: Sequence[Any], trainer: RunReport) -> None:
@@ -42,7 +44,15 @@ class LightningObjective(Objective):
         self._train_log = self._log = EpochLog()
         # The names that are logged both for each step and for the epoch
         self._logged_twice: set[str] = set()
-        self._rows = 1
+        self.notes = []
+        # Each validation loader, with the most batches to take of it
+        self.val_loaders: list[tuple[Any, int | None]] = []
+        self.val_precision = "fp32"
+        # The batch that a step is working on, and the index of its loader if there are several
+        self._batch: Any = None
+        self._loader: int | None = None
+        # The share of `accumulate` batches that this update has
+        self._share = 1.0
         self._per_epoch = self._accumulate = self._total = 1
         # The last epoch whose start hook has run
         self._begun = -1
@@ -58,12 +68,21 @@ class LightningObjective(Objective):
                 each.log = LogMethod(self._record)  # which log_dict calls too
 
     def _record(self, name: str, value: Any, *_: Any, **keys: Any) -> None:
-        self._log.add(name, value, keys.get("batch_size") or self._rows, keys.get("reduce_fx", "mean"))
+        if self._loader is not None and keys.get("add_dataloader_idx", True):
+            name = f"{name}/dataloader_idx_{self._loader}"
+        self._log.add(name, value, keys.get("batch_size") or self._rows(), keys.get("reduce_fx", "mean"))
         training = self._log is self._train_log
         if keys.get("on_step", training) and keys.get("on_epoch", not training):
             self._logged_twice.add(name)
         if training and not isinstance(value, nn.Module):
             self._show({name: torch.as_tensor(value).detach()}, "_step")
+
+    def _rows(self) -> int:
+        """The size of the batch, as Lightning finds it."""
+        with suppress(Exception):  # of a batch without tensors
+            if self._batch is not None:
+                return int(next(self._trainer.load("utilities.data")._extract_batch_size(self._batch)) or 1)
+        return 1
 
     def _show(self, values: Mapping[str, Tensor], suffix: str = "_epoch") -> None:
         """Puts logged values into the trainer's `callback_metrics`, under Lightning's names."""
@@ -72,7 +91,6 @@ class LightningObjective(Objective):
 
     def prepare(self, model: nn.Module) -> None:
         """Unlike other tasks, and like Lightning, it leaves submodules that are in eval mode so."""
-        self._module.on_fit_start()
         if names := _in_eval_mode(model):
             self.notes.append(f"As in Lightning, these stay in eval mode in training: {', '.join(names)}.")
 
@@ -92,12 +110,20 @@ class LightningObjective(Objective):
         self._trainer.global_step, self._trainer.current_epoch = step, step // self._per_epoch
         if self._begun < self._trainer.current_epoch:
             self._begun = self._trainer.current_epoch
+            if batches := self.own.batches:  # so that dropout on a CPU is Lightning's too
+                draw_seeds((batches.generator is None) + (batches.loaders_between_epochs if step else 0))
             self._module.on_train_epoch_start()
 
     def before_update(self, step: int) -> None:
         self._end_epoch()
+        if self._trainer.should_stop:
+            raise InputError(f"The module stops training with trainer.should_stop. {RUN_AS_PROGRAM}")
         self._go_to(step)
         self._index = step % self._per_epoch * self._accumulate
+
+    def divisors(self, batches: Sequence[Collated]) -> Sequence[float]:
+        self._share = len(batches) / self._accumulate
+        return super().divisors(batches)
 
     def loss(self, model: nn.Module, batch: Collated) -> Tensor:
         if self._index is None:  # as when batch norm's statistics are measured
@@ -105,12 +131,17 @@ class LightningObjective(Objective):
         self._finish_batch()
         index, moved = self._index, self._on_device(batch)
         self._index += 1
-        self._trainer.is_last_batch = self._index == self._per_epoch * self._accumulate
-        self._module.on_train_batch_start(moved, index)
+        self._trainer.is_last_batch = self._index == self._trainer.num_training_batches
+        if self._module.on_train_batch_start(moved, index) == -1:
+            raise InputError(f"on_train_batch_start returns -1, to skip the rest of an epoch. {RUN_AS_PROGRAM}")
         returned = self._training_step(moved, index)
         loss = _loss_of(returned)
         outputs = dict(returned) if isinstance(returned, Mapping) else {}
         self._unfinished = outputs | {"loss": loss.detach() / self._accumulate}, moved, index
+        if (share := self._share) != 1:
+            # Lightning divides by `accumulate` even in an epoch's last update. Its loss is still the mean.
+            loss = loss.clone()
+            loss.register_hook(lambda gradient: gradient * share)  # type: ignore[no-untyped-call]
         return loss
 
     def _finish_batch(self) -> None:
@@ -124,6 +155,7 @@ class LightningObjective(Objective):
         self._epoch_is_over = is_last and step > trainer.global_step
         trainer.global_step, self._index = step, None
         self._finish_batch()
+        self._batch = None
 
     def before_save(self) -> None:
         self._end_epoch()
@@ -136,35 +168,58 @@ class LightningObjective(Objective):
             self._train_log.reset()
 
     def _on_device(self, collated: Collated) -> Any:
-        before, transfer, after = self._transfer
-        return after(transfer(before(collated.batch, 0), self._module.device, 0), 0)
+        (before, transfer, after), loader = self._transfer, self._loader or 0
+        self._batch = after(transfer(before(collated.batch, loader), self._module.device, loader), loader)
+        return self._batch
+
+    def check_sanity(self, batches: int) -> None:
+        """Validates on so many batches, as Lightning does first, and learns the names of the scores."""
+        with self._trainer.load("utilities.seed").isolate_rng(), torch.no_grad(), eval_mode(self._module):
+            scores = self._validate("sanity_check", None if batches < 0 else batches)
+        self.names = [name.removeprefix("val_") for name in scores]
 
     def evaluate(self, model: nn.Module, batches: Iterable[tuple[Collated, int]]) -> dict[str, float]:
+        scores = self._validate("validate", None)
+        if "val_loss" not in scores:
+            raise InputError(
+                f"{type(model).__name__}.validation_step neither logs val_loss nor returns a loss. It logs "
+                f'{", ".join(scores) or "nothing"}. Add self.log("val_loss", loss).'
+            )
+        return {"val_loss": scores["val_loss"], **scores}
+
+    def _validate(self, stage: str, most: int | None) -> dict[str, float]:
+        trainer = self._trainer
         # Validating the untrained model must not count for a metric such as the best accuracy so far.
-        untouched = None if self._trainer.global_step else self.state_dict()
+        untouched = None if trainer.global_step else (self.state_dict(), dict(trainer.callback_metrics))
         self._log = EpochLog()
-        self._trainer.show_stage("validate")
+        trainer.show_stage(stage)
         try:
-            return self._validate(batches)
+            return self._run_validation(most)
         finally:
             self._log.reset()
-            self._log, self._rows = self._train_log, 1
-            self._trainer.show_stage("train")
+            self._log, self._batch, self._loader = self._train_log, None, None
+            trainer.show_stage("train")
             if untouched is not None:
-                self.load_state_dict(untouched)
+                self.load_state_dict(untouched[0])
+                trainer.callback_metrics = untouched[1]
 
-    def _validate(self, batches: Iterable[tuple[Collated, int]]) -> dict[str, float]:
+    def _run_validation(self, most: int | None) -> dict[str, float]:
         module, returned = self._module, EpochLog()
+        on_start, on_end = module.on_validation_batch_start, module.on_validation_batch_end
         module.on_validation_start()
         module.on_validation_epoch_start()
-        for index, (collated, rows) in enumerate(batches):
-            batch, self._rows = self._on_device(collated), rows
-            _with_indices(module.on_validation_batch_start)(batch, index)
-            output = self._validation_step(batch, index)
-            _with_indices(module.on_validation_batch_end, leading=2)(output, batch, index)
-            loss = output.get("val_loss", output.get("loss")) if isinstance(output, Mapping) else output
-            if isinstance(loss, Tensor) and loss.ndim == 0 and loss.is_floating_point():
-                returned.add("val_loss", loss, rows, "mean")
+        for number, (loader, limit) in enumerate(self.val_loaders):
+            self._loader = number if len(self.val_loaders) > 1 else None
+            for index, loaded in enumerate(islice(islice(loader, limit), most)):
+                batch = self._on_device(Collated(loaded))
+                _with_indices(on_start)(batch, index, self._loader)
+                with autocast_to(self.val_precision, module.device):
+                    output = self._validation_step(batch, index, self._loader)
+                _with_indices(on_end, leading=2)(output, batch, index, self._loader)
+                loss = output.get("val_loss", output.get("loss")) if isinstance(output, Mapping) else output
+                if isinstance(loss, Tensor) and loss.ndim == 0 and loss.is_floating_point():
+                    returned.add(f"val_loss/dataloader_idx_{number}", loss, self._rows(), "mean")
+        self._batch = self._loader = None
         # Now, because the hook may reset a metric that the steps have logged
         logged = self._log.reduced()
         self._show(logged)
@@ -174,13 +229,7 @@ class LightningObjective(Objective):
         steps_log.reset()
         self._show(logged)
         module.on_validation_end()
-        scores = validation_scores(returned.reduced()) | validation_scores(logged)
-        if "val_loss" not in scores:
-            raise InputError(
-                f"{type(module).__name__}.validation_step neither logs val_loss nor returns a loss. It logs "
-                f'{", ".join(logged) or "nothing"}. Add self.log("val_loss", loss).'
-            )
-        return {"val_loss": scores["val_loss"], **scores}
+        return validation_scores(returned.reduced()) | validation_scores(logged)
 
     def labels(self, batch: Collated) -> Tensor | None:
         return super().labels(batch.batch)
@@ -236,7 +285,8 @@ class LightningObjective(Objective):
         return parts
 
     def untracked(self) -> Sequence[object]:
-        return self._trainer, *self._metrics().values()
+        loaders = (loader for loader, _ in self.val_loaders)
+        return self._trainer, self.own, *loaders, *self._metrics().values()
 
     def _metrics(self) -> dict[str, Any]:
         modules = self._module.named_modules()
@@ -244,24 +294,30 @@ class LightningObjective(Objective):
 
 
 def _with_indices(hook: Callable[..., Any], leading: int = 1) -> Callable[..., Any]:
-    """The hook as a function of `(..., batch, batch_idx)`. It may take no index, or `dataloader_idx` too."""
+    """The hook as a function of `(..., batch, batch_idx, dataloader_idx)`, of which it may take fewer.
+
+    `dataloader_idx` is left out or None where there is only one loader.
+    """
     parameters = inspect.signature(hook).parameters.values()
     positional = [
         each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
     ]
-    if len(positional) == leading and not any(each.kind == each.VAR_POSITIONAL for each in parameters):
-        return lambda *given: hook(*given[:leading])
-    if any(each.default is each.empty for each in positional[leading + 1 :]):
-        return lambda *given: hook(*given, 0)
-    return hook
+    takes_any = any(each.kind == each.VAR_POSITIONAL for each in parameters)
+    needs_loader = any(each.default is each.empty for each in positional[leading + 1 :])
+
+    def call(*given: Any) -> Any:
+        loader = given[leading + 1] if given[leading + 1 :] else None
+        indices = [loader or 0] if needs_loader or loader is not None else []
+        return hook(*[*given[: leading + 1], *indices][: None if takes_any else len(positional)])
+
+    return call
 
 
 def _loss_of(returned: object) -> Tensor:
     loss = returned.get("loss") if isinstance(returned, Mapping) else returned
     if loss is None:
         raise InputError(
-            "training_step returns no loss, and lrexp cannot skip a batch. Return the loss, or a dict with "
-            "the key loss."
+            f"training_step returns no loss, and lrexp's loop cannot skip a batch. {RUN_AS_PROGRAM}"
         )
     return checked_loss(loss)
 

@@ -2,14 +2,17 @@
 
 import logging
 import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from lrexp.tasks.objective import Run
+from lrexp.tasks.own_setup import OwnBatches
 
 PACKAGES = ("lightning", "pytorch_lightning")
-# What the trainer reports until the run's length is known: Lightning's default, and a guess
-DEFAULT_EPOCHS, DEFAULT_BATCHES = 1000, 1000
+# What the trainer reports as the length of a job that has none yet, and is refused for that
+UNKNOWN_STEPS = 1_000_000
 # The attributes through which a module can learn the run's length or schedule
 OF_RUN = (
     "max_steps", "max_epochs", "estimated_stepping_batches", "is_last_batch",
@@ -43,12 +46,20 @@ class RunReport:
     callback_metrics: Any
     global_step = current_epoch = 0
     is_last_batch = False
-    max_epochs, max_steps = DEFAULT_EPOCHS, -1
-    num_training_batches: float = DEFAULT_BATCHES
-    estimated_stepping_batches = DEFAULT_EPOCHS * DEFAULT_BATCHES
-    train_dataloader: Any = None
     val_dataloaders: Any = None
-    # The first of `OF_RUN` that has been read since `show_run`
+    num_val_batches: Any = ()
+    # The job's `steps`, `epochs` and `accumulate`
+    keys: Mapping[str, Any]
+    # The user's own `max_steps` and `max_epochs`, where the job has not replaced them
+    limits: Mapping[str, int]
+    # Calls `train_dataloader`
+    read_loader: Callable[[], tuple[Any, OwnBatches | None]]
+    accumulate_grad_batches: int
+    train_dataloader: Any = None
+    _batches: OwnBatches | None = None
+    _is_loading = False
+    _run: Run | None = None
+    # The first of `OF_RUN` that the user's code has read, other than for its schedule
     first_read: str | None = None
 
     def __getattribute__(self, name: str) -> Any:
@@ -60,26 +71,72 @@ class RunReport:
         """A datamodule that is sent to a worker process, for its `collate_fn`, has no trainer there."""
         return type(None), ()
 
-    def show_loaders(self, train: Any, val: Any) -> None:
-        self.train_dataloader, self.val_dataloaders = train, val
-        if hasattr(train.dataset, "__len__") and hasattr(train.batch_sampler, "__len__"):
-            self.num_training_batches = max(len(train), 1)
-            self.estimated_stepping_batches = DEFAULT_EPOCHS * max(len(train), 1)
+    def load_batches(self) -> OwnBatches | None:
+        """Calls `train_dataloader` once. As in Lightning, that is early if the run's length is asked for."""
+        if self.train_dataloader is None and not self._is_loading:
+            self._is_loading = True
+            try:
+                self.train_dataloader, self._batches = self.read_loader()
+            finally:
+                self._is_loading = False
+        return self._batches
+
+    def steps_per_epoch(self) -> int | None:
+        if self._run is not None:
+            return self._run.length.steps_per_epoch
+        batches = self.load_batches()
+        return batches.steps_per_epoch if batches else None
+
+    def total_steps(self) -> int | None:
+        """The job's length. None if it has none, or one in epochs of data without a length."""
+        if self._run is not None:
+            return self._run.length.total_steps
+        steps, epochs = self.keys["steps"], self.keys["epochs"]
+        in_epochs = epochs and epochs * (self.steps_per_epoch() or 0)
+        return min(filter(None, (steps, in_epochs)), default=None)
+
+    @property
+    def estimated_stepping_batches(self) -> int:
+        return self.total_steps() or UNKNOWN_STEPS
+
+    @property
+    def max_steps(self) -> int:
+        """The job's length also where that is in epochs, and Lightning would give -1."""
+        with suppress(Exception):  # of a `train_dataloader` whose `setup` has not ended
+            return self.limits.get("max_steps") or self.total_steps() or UNKNOWN_STEPS
+        return -1
+
+    @property
+    def max_epochs(self) -> int:
+        if known := self.limits.get("max_epochs") or (self._run is None and self.keys["epochs"]):
+            return int(known)
+        total = self.total_steps() or UNKNOWN_STEPS
+        with suppress(Exception):  # likewise
+            return -(-total // (self.steps_per_epoch() or total))
+        return -1
+
+    @property
+    def num_training_batches(self) -> float:
+        if batches := self._batches:
+            return batches.count or float("inf")
+        per_epoch = self._run and self._run.length.steps_per_epoch
+        return per_epoch * self.keys["accumulate"] if per_epoch else float("inf")
 
     def show_run(self, run: Run) -> None:
-        total, per_epoch = run.length.total_steps, run.length.steps_per_epoch
-        self.max_steps = self.estimated_stepping_batches = total
-        self.max_epochs = -(-total // (per_epoch or total))
-        self.num_training_batches = per_epoch * run.accumulate if per_epoch else float("inf")
+        read, self._run = self.first_read, run
         self.accumulate_grad_batches = run.accumulate
         self.optimizers = [run.optimizer]
-        config = import_module(f"{self.package}.utilities.types").LRSchedulerConfig
+        config = self.load("utilities.types").LRSchedulerConfig
         self.strategy.lr_scheduler_configs = [config(run.scheduler, interval="step")]
-        self.first_read = None
+        self.first_read = read
+
+    def load(self, name: str) -> Any:
+        """A module of the package that the user's code is written for."""
+        return import_module(f"{self.package}.{name}")
 
     def show_stage(self, stage: str) -> None:
-        """Sets `training` and `validating`. `stage` is `train` or `validate`."""
-        self.state.stage = import_module(f"{self.package}.trainer.states").RunningStage(stage)
+        """Sets `training`, `validating` and `sanity_checking`. `stage` is `train`, `validate` or `sanity_check`."""
+        self.state.stage = self.load("trainer.states").RunningStage(stage)
 
 
 def attach_trainer(module: Any, datamodule: Any) -> RunReport:
@@ -90,7 +147,8 @@ def attach_trainer(module: Any, datamodule: Any) -> RunReport:
     def load(name: str) -> Any:
         return import_module(f"{package}.{name}")
 
-    kind = type("Trainer", (RunReport, load("trainer").Trainer), {"callback_metrics": {}, "package": package})
+    members = {"callback_metrics": {}, "package": package, "limits": {}, "keys": {"steps": 1, "epochs": None}}
+    kind = type("Trainer", (RunReport, load("trainer").Trainer), members)
     # It would announce devices that it never uses.
     disabled = logging.root.manager.disable
     logging.disable(max(logging.INFO, disabled))
@@ -114,4 +172,5 @@ def attach_trainer(module: Any, datamodule: Any) -> RunReport:
     if datamodule is not None:
         datamodule.trainer = trainer
     report: RunReport = trainer
+    report.first_read = None
     return report

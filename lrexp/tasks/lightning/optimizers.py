@@ -1,0 +1,67 @@
+"""The optimizer and the schedule of a module's `configure_optimizers`."""
+
+import warnings
+from typing import Any
+
+from torch.optim import Optimizer
+from torch.utils._pytree import tree_leaves
+
+from lrexp.errors import InputError, ScheduleWarning
+from lrexp.tasks.lightning.trainer import RunReport, overrides
+from lrexp.tasks.own_optimizer import OwnOptimizer, Recording, record
+from lrexp.tasks.own_setup import COMMAND, RUN_AS_PROGRAM, follows_metric
+
+
+def read_optimizer(module: Any, trainer: RunReport, follows_trainer: bool) -> OwnOptimizer | None:
+    """Calls `configure_optimizers`. None if the module has none."""
+    read = trainer.first_read  # What it reads of the run shows in the rates.
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ScheduleWarning)  # of a scheduler that may not be used
+            returned = module.configure_optimizers() if overrides(module, "configure_optimizers") else None
+        optimizers = list(dict.fromkeys(p for p in tree_leaves(returned) if isinstance(p, Optimizer)))
+        if len(optimizers) > 1:
+            raise InputError(
+                f"configure_optimizers returns {len(optimizers)} optimizers, and lrexp's loop steps one. "
+                + RUN_AS_PROGRAM
+            )
+        trainer.optimizers = optimizers
+        if not optimizers:
+            return None
+        parser = trainer.load("core.optimizer")
+        configs = parser._configure_schedulers_automatic_opt(*parser._configure_optimizers(returned)[1:])
+        trainer.strategy.lr_scheduler_configs = configs
+        schedule = _recorded(module, trainer, configs) if follows_trainer else "It needs follow_trainer=true."
+        return OwnOptimizer(optimizers[0], module, schedule)
+    finally:
+        trainer.first_read = read
+
+
+def _recorded(module: Any, trainer: RunReport, configs: list[Any]) -> Recording | str:
+    """Steps the schedulers through the job as Lightning would: by their `interval` and `frequency`."""
+    name = " and ".join(type(each.scheduler).__name__ for each in configs) or "constant rate"
+    if any(each.reduce_on_plateau for each in configs):
+        return follows_metric(name)
+    steps, per_epoch = trainer.total_steps() or 0, trainer.steps_per_epoch()
+    accumulate, batches = trainer.keys["accumulate"], trainer.num_training_batches
+
+    def step_after(updates: int) -> None:
+        epoch, update = divmod(updates - 1, per_epoch or steps)
+        trainer.global_step, trainer.current_epoch = updates, epoch
+        counts = {"step": min((update + 1) * accumulate, batches)}
+        counts |= {"epoch": epoch + 1} if update + 1 == per_epoch else {}
+        for interval, count in counts.items():
+            for config in configs:
+                if config.interval == interval and count % config.frequency == 0:
+                    module.lr_scheduler_step(config.scheduler, None)
+
+    try:
+        return record(name, trainer.optimizers[0], steps, step_after)
+    except Exception as error:  # The job may have another schedule, and then this does not matter.
+        cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
+        return (
+            f"The module's {name} fails within the job's {steps} steps ({cause}). If it needs to see the "
+            f"training, sweep your own script: {COMMAND}"
+        )
+    finally:
+        trainer.global_step = trainer.current_epoch = 0
