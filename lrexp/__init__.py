@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from lrexp import aliases
+from lrexp import migrations
 
-aliases.install()
+migrations.make_old_names_importable()
 
 __all__ = [
     "WSD",

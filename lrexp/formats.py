@@ -1,12 +1,15 @@
 """The format number of each kind of stored data, and the upgrades from its older formats.
 
-To change what a kind holds, add a function to its `upgrades`. That raises its number by one, and every reader
-applies the function to older data. A new field with a default needs no upgrade.
+To change what a kind holds, write a function in `migrations.py`, and add it to the kind's `upgrades`. That
+raises its number by one, and every reader applies the function to older data. A new field with a default
+needs no upgrade.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from lrexp import migrations
 
 Fields = dict[str, Any]
 
@@ -39,17 +42,6 @@ class Format:
         return fields
 
 
-def _scheduler_state_2(old: Fields) -> Fields:
-    """Format 2 has no dict among its values, and has a [peak, rate] pair for each parameter group.
-
-    Format 1 knows only the highest peak, which becomes a single pair without a rate.
-    """
-    stretch = old["stretch"]
-    if isinstance(stretch, Mapping):
-        stretch = [stretch["step"], stretch["place"], stretch["total_steps"]]
-    return {**old, "peak": [[old["peak"], None]], "stretch": stretch}
-
-
 # A run's folder
 JOB_SPEC = Format()  # origin.json
 RESULT = Format()  # result.json
@@ -68,6 +60,6 @@ DIFF_OUTPUT = Format()
 TRANSLATE_OUTPUT = Format()
 
 # A scheduler's state_dict()
-SCHEDULER_STATE = Format(upgrades=(_scheduler_state_2,))
+SCHEDULER_STATE = Format(upgrades=(migrations.scheduler_state_2,))
 EPOCH_PACED_STATE = Format()
 WARMED_UP_STATE = Format()

@@ -31,6 +31,8 @@ from lrexp.curves.curve import Schedule
 from lrexp.curves.keys import description
 from lrexp.curves.registry import SCHEDULES
 from lrexp.stepping.scheduler import CurveScheduler
+from lrexp.stepping.wrappers import EpochPaced as EpochPaced
+from lrexp.stepping.wrappers import WarmedUp as WarmedUp
 
 _HELP = """{summary}
 

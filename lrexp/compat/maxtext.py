@@ -1,14 +1,16 @@
 """MaxText's `create_learning_rate_schedule`, without JAX or torch."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, SupportsFloat
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from lrexp.compat._keys import read_keys
 from lrexp.curves import maxtext, values
 from lrexp.curves.curve import Floor, Rate
 from lrexp.curves.shapes import SHAPES
 from lrexp.errors import SettingError
+from lrexp.migrations import old_names
 
 __all__ = ["create_learning_rate_schedule"]
 
@@ -61,7 +63,7 @@ def create_learning_rate_schedule(
                 "overlap: together they are more than 1. Lower one of them.",
             )
     rate = partial(maxtext.schedule, revision, steps, length, warmup, decay, SHAPES[style], _floor(given))
-    return partial(_at_step, rate, values.non_negative("learning_rate", keys["learning_rate"]))
+    return _Schedule(rate, values.non_negative("learning_rate", keys["learning_rate"]), (given, revision))
 
 
 def _lengths(keys: dict[str, Any]) -> tuple[int, int]:
@@ -85,6 +87,21 @@ def _floor(given: dict[str, Any]) -> Floor:
     return Floor(ratio=next(iter(floors.values()), values.as_float(_DEFAULTS[_FLOOR])))
 
 
-def _at_step(rate: Rate, peak: float, step: SupportsFloat) -> float:
-    # Through float, so that the count may be a scalar of NumPy, JAX or torch.
-    return rate(values.whole("step", float(step), least=0), peak)
+@dataclass(frozen=True, eq=False)
+class _Schedule:
+    """A function of the step, which is pickled as the call that made it."""
+
+    rate: Rate
+    peak: float
+    arguments: tuple[dict[str, Any], str]
+
+    def __call__(self, step: SupportsFloat) -> float:
+        # Through float, so that the count may be a scalar of NumPy, JAX or torch.
+        return self.rate(values.whole("step", float(step), least=0), self.peak)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return create_learning_rate_schedule, self.arguments
+
+
+if not TYPE_CHECKING:
+    __getattr__ = old_names(__name__)

@@ -3,9 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from lrexp.aliases import old_names
 from lrexp.curves import values
 from lrexp.curves.durations import Duration, RunLength, as_text, checked_tokens_per_step
 from lrexp.curves.keys import key
@@ -16,7 +15,7 @@ Rate = Callable[[int, float], float]
 # A step of the run -> the position at which the formula is read. In a resized run that is a float.
 Position = Callable[[int], Any]
 
-# Stored configs name these as `lrexp.NAME`, and resuming compares a `_target_` as text.
+# The schedulers that the package itself exports, as `lrexp.NAME`
 _SHORT_TARGETS = (
     "Constant", "Cosine", "Exponential", "InverseSqrt", "Linear", "OneCycle", "Phases", "Polynomial",
     "RangeTest", "Restarts", "Step", "WSD",
@@ -199,7 +198,3 @@ class WarmupSchedule(Schedule):
         self.checked_floor(peaks)
         floors = {"min_lr": self.min_lr, "min_lr_ratio": self.min_lr_ratio}
         return [IgnoredSetting(key, value, reason) for key, value in floors.items() if value is not None]
-
-
-if not TYPE_CHECKING:
-    __getattr__ = old_names(__name__)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from lrexp.aliases import old_names
 from lrexp.curves import shapes, values
 from lrexp.curves.curve import Curve, Floor, Rate, WarmupSchedule
 from lrexp.curves.durations import RunLength
@@ -15,6 +14,7 @@ from lrexp.curves.onecycle import CycleSchedule
 from lrexp.curves.rangetest import RangeSchedule
 from lrexp.curves.shapes import between
 from lrexp.errors import IgnoredSetting, ScheduleWarning
+from lrexp.migrations import old_names
 
 SHORTEST_WARMUP = 2
 WARMUP_TYPES = ("log", "linear")

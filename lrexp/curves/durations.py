@@ -6,9 +6,9 @@ from fractions import Fraction
 from numbers import Integral
 from typing import TYPE_CHECKING
 
-from lrexp.aliases import old_names
 from lrexp.curves.values import as_float, plain, positive, switch
 from lrexp.errors import SettingError
+from lrexp.migrations import old_names
 
 Duration = int | float | str
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from lrexp.aliases import old_names, renamed_attributes
+from lrexp.curves import values
 from lrexp.curves.curve import Curve, Schedule
 from lrexp.curves.durations import RunLength, as_text
 from lrexp.curves.shapes import between, progress
 from lrexp.errors import DecayEnded, InputError, ScheduleWarning, SettingError
+from lrexp.migrations import old_names
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,6 @@ class Stretch:
     step: int
     position: float
     total_steps: int
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(renamed_attributes("Stretch", attributes))
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class SavedSchedule:
 
 @dataclass(frozen=True)
 class CurveSpec:
-    """All that determines a curve. A pickle holds these fields, and the curve is computed again from them."""
+    """All that determines a curve."""
 
     schedule: Schedule
     length: RunLength
@@ -76,15 +74,14 @@ class CurveSpec:
         known = {key.name: keys[key.name] for key in fields(self.schedule) if key.name in keys}
         return replace(self, schedule=replace(self.schedule, **known))
 
+    def with_peaks(self, peaks: Sequence[float]) -> "CurveSpec":
+        """A copy for other peaks, which is valid even if they are all below `min_lr`."""
+        floor = getattr(self.schedule, "min_lr", None)
+        return replace(self, peaks=tuple(peaks) if floor is None else (*peaks, values.as_float(floor)))
+
     def warmup_text(self) -> str:
         """The key `warmup` as text that is equal for equal durations. Empty if the schedule has none."""
         return as_text("warmup", getattr(self.schedule, "warmup", None))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(renamed_attributes("CurveSpec", attributes))
 
 
 def describe(built: CurveSpec, followed: CurveSpec) -> SavedSchedule:
@@ -101,14 +98,13 @@ def describe(built: CurveSpec, followed: CurveSpec) -> SavedSchedule:
 
 
 def followed_spec(built: CurveSpec, saved: SavedSchedule) -> CurveSpec:
-    """The inverse of `describe`, for older pickles, which hold only these two."""
+    """The inverse of `describe`."""
     # A legacy schedule may have rounded its warm-up up, past the end of the run.
     spec = built.with_keys(warmup=min(saved.warmup_steps, saved.total_steps))
     if saved.stretch:
         spec = replace(spec.with_keys(decay=saved.decay_steps), stretch=saved.stretch)
     # The floor has passed its check once, and a peak that was lost in loading may lie below it.
-    floor = getattr(built.schedule, "min_lr", None)
-    return spec if floor is None else replace(spec, peaks=(*spec.peaks, float(floor)))
+    return spec.with_peaks(spec.peaks)
 
 
 def resume(

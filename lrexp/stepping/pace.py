@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from lrexp.aliases import old_names, renamed_attributes
+from lrexp.migrations import old_names
 from lrexp.stepping.groups import Group, overflowed
 
 # Skipped fp16 updates are sporadic. A fault shows a surplus of steps after most updates.
@@ -29,9 +29,6 @@ class PaceCheck:
     most_steps: int = 0
     # The id of the first weight of the first update since the scheduler's last step
     first_weight: int | None = None
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(renamed_attributes("PaceCheck", attributes))
 
     def update(self, groups: list[Group], found_inf: Any) -> None:
         """Counts an update. `found_inf` is the tensor by which a fused optimizer skips an fp16 update."""

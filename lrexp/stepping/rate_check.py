@@ -2,9 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from torch import Tensor
@@ -12,6 +11,7 @@ from torch.compiler import is_compiling
 from torch.optim import Optimizer
 
 from lrexp.errors import ScheduleWarning
+from lrexp.migrations import old_names
 from lrexp.stepping.groups import (
     Group,
     close,
@@ -25,7 +25,7 @@ from lrexp.stepping.hooks import unwrapped
 
 
 @dataclass
-class _Shared:
+class _History:
     """What all the schedulers of one optimizer share. It outlives them."""
 
     # The rates that any of them set last
@@ -37,7 +37,7 @@ class _Shared:
     warned: bool = False
 
 
-_SHARED: "WeakKeyDictionary[Optimizer, _Shared]" = WeakKeyDictionary()
+_SHARED: "WeakKeyDictionary[Optimizer, _History]" = WeakKeyDictionary()
 
 
 class RateCheck:
@@ -47,7 +47,7 @@ class RateCheck:
     """
 
     def __init__(self, optimizer: Optimizer) -> None:
-        self._shared = _SHARED.setdefault(unwrapped(optimizer), _Shared())
+        self._shared = _SHARED.setdefault(unwrapped(optimizer), _History())
         self._shared.warned = False
         # The warning about a stale `initial_lr`, if any. It is held back until training starts, because
         # resuming and a SequentialLR look the same until then.
@@ -70,13 +70,11 @@ class RateCheck:
         self._raised: list[float] | None = None
 
     @classmethod
-    def restored(cls, saved: "RateCheck | None", optimizer: Optimizer, rates: Sequence[Any]) -> "RateCheck":
-        """The check of a copied or unpickled scheduler. An older pickle has none."""
-        check = copy(saved)
-        if check is None:
-            check = cls(optimizer)
-            check.resumed()
-        _SHARED[unwrapped(optimizer)] = check._shared
+    def of_copy(cls, optimizer: Optimizer, rates: Sequence[Any]) -> "RateCheck":
+        """The check of a copied or unpickled scheduler, which had set these rates."""
+        check = cls(optimizer)
+        check.resumed()
+        check.wrote(optimizer.param_groups, rates)
         check.expect(rates)
         return check
 
@@ -191,3 +189,7 @@ def _stale_initial_lr(groups: list[Group], left: Sequence[Any]) -> str | None:
                 "it: this scheduler overwrites the rate at each step."
             )
     return None
+
+
+if not TYPE_CHECKING:
+    __getattr__ = old_names(__name__)

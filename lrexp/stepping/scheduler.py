@@ -7,7 +7,7 @@ that sets the rates, and not while SWALR or another part of a SequentialLR does.
 
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import repeat
 from typing import Any, ClassVar
 
@@ -15,11 +15,11 @@ import numpy as np
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from lrexp.aliases import renamed_attributes
+from lrexp import migrations
 from lrexp.curves import values
 from lrexp.curves.curve import Schedule
 from lrexp.curves.durations import RunLength
-from lrexp.curves.resizing import CurveSpec, SavedSchedule, describe, followed_spec, resume
+from lrexp.curves.resizing import CurveSpec, SavedSchedule, Stretch, describe, followed_spec, resume
 from lrexp.errors import IgnoredSetting, ScheduleWarning
 from lrexp.stepping.groups import (
     Group,
@@ -44,6 +44,12 @@ from lrexp.stepping.rate_check import RateCheck
 from lrexp.stepping.state import SchedulerState
 from lrexp.trace import Floats
 
+_PRIVATE = {
+    *("_built_on_checkpoint", "_built_spec", "_check", "_in_sequence", "_inactive", "_initial_settings"),
+    *("_loaded_at", "_loaded_settings", "_momentum_key", "_pace", "_peaks", "_peaks_lost", "_replaced_peaks"),
+    *("_saved_schedule", "_spec", "_updating", "_was_active"),
+}
+
 
 class CurveScheduler(LRScheduler):
     """Sets each parameter group's rate from a curve. `lrexp.schedulers` has a subclass for each schedule.
@@ -54,7 +60,6 @@ class CurveScheduler(LRScheduler):
 
     _schedule_class: ClassVar[type[Schedule]]
 
-    # These four have defaults because older pickles lack them.
     # The rates and momenta that the groups had before the scheduler was built
     _initial_settings: Sequence[Group] = ()
     # Whether the optimizer had been loaded from a checkpoint by then, or None if that is not known yet
@@ -124,13 +129,35 @@ class CurveScheduler(LRScheduler):
             self._jump(first_step)
         self._register_hooks()
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(renamed_attributes("CurveScheduler", attributes))
-        if "_spec" not in attributes:  # An older pickle holds the curve's functions instead.
-            del vars(self)["_curve"]
-            self._spec = followed_spec(self._built_spec, self._saved_schedule)
-        self._pace = self._pace and replace(self._pace)  # A shallow copy must not share the counts.
-        self._check = RateCheck.restored(attributes.get("_check"), self.optimizer, self._last_lr)
+    def __getstate__(self) -> dict[str, Any]:
+        """What a pickle or a copy holds: the keys and the state as plain values, and torch's attributes."""
+        length, schedule = self._built_spec.length, self._built_spec.schedule
+        counts = {"total_steps": length.total_steps, "steps_per_epoch": length.steps_per_epoch}
+        return {
+            "keys": {**counts, "check_pace": self._pace is not None, **vars(schedule)},
+            "curve": asdict(self._saved_schedule),
+            "built_peaks": list(self._built_spec.peaks),
+            "peaks": list(self._peaks),
+            "inactive": self._inactive,
+            "in_sequence": self._in_sequence,
+            "attributes": {name: value for name, value in vars(self).items() if name not in _PRIVATE},
+        }
+
+    def __setstate__(self, stored: Mapping[str, Any]) -> None:
+        stored = migrations.pickled_scheduler(stored)
+        vars(self).update(stored["attributes"])
+        keys, curve = dict(stored["keys"]), stored["curve"]
+        length = RunLength(keys.pop("total_steps"), keys.pop("steps_per_epoch"))
+        self._pace = PaceCheck() if keys.pop("check_pace") else None
+        self._built_spec = CurveSpec(self._schedule_class(**keys), length, tuple(stored["built_peaks"]))
+        stretch = curve["stretch"] and Stretch(**curve["stretch"])
+        self._saved_schedule = SavedSchedule(**{**curve, "stretch": stretch})
+        self._spec = followed_spec(self._built_spec, self._saved_schedule)
+        self._peaks = list(stored["peaks"])
+        self._inactive, self._in_sequence = stored["inactive"], stored["in_sequence"]
+        self._updating, self._was_active, self._loaded_settings, self._loaded_at = False, False, [], 0
+        self._momentum_key = self._find_momentum_key(self.optimizer)
+        self._check = RateCheck.of_copy(self.optimizer, self._last_lr)
         self._register_hooks()  # A copied or unpickled optimizer comes without its hooks.
 
     def _register_hooks(self) -> None:

@@ -1,5 +1,6 @@
-"""What lrexp 0.1.0 saved. The make.py in each folder of fixtures says how."""
+"""What earlier releases saved. The make.py in each folder of fixtures says how."""
 
+import io
 import json
 import pickle
 from pathlib import Path
@@ -13,6 +14,7 @@ from pytest import approx
 
 import lrexp
 from lrexp.compat.diffusion_planner import WarmupCosineAnnealingLR
+from lrexp.compat.maxtext import create_learning_rate_schedule
 from lrexp.curves.cosine import Cosine
 from lrexp.curves.durations import RunLength
 from lrexp.curves.resizing import CurveSpec, SavedSchedule, followed_spec
@@ -64,11 +66,33 @@ def test_a_distributed_checkpoint(name, sgd, used):
     assert used(scheduler, 2) == approx(NEXT_RATES[name])
 
 
-OPTIONS = FOLDER.parent / "options"
-PICKLES = pickle.loads((OPTIONS / "schedulers.pickle").read_bytes())
-EXPECTED = json.loads((OPTIONS / "expected.json").read_text())
-SCHEDULERS = EXPECTED["schedulers"]
+def recorded(folder):
+    """The pickles in a folder of fixtures, and what is expected of schedulers and functions, by name."""
+    folder = FOLDER.parents[1] / folder
+    parts = (
+        pickle.loads((folder / "schedulers.pickle").read_bytes()),
+        *json.loads((folder / "expected.json").read_text()).values(),
+    )
+    return [{f"{folder.parent.name} {name}": part[name] for name in part} for part in parts]
+
+
+PICKLES, SCHEDULERS, FUNCTIONS = (
+    first | second
+    for first, second in zip(recorded("format-1/options"), recorded("format-2/schedulers"), strict=True)
+)
 WITH_STATE = [name for name in SCHEDULERS if "state" in SCHEDULERS[name]]
+PUBLIC_MODULES = {f"lrexp.compat.{name}" for name in ("deepspeed", "diffusion_planner", "maxtext")}
+
+
+class PublicOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        if module.startswith("lrexp"):
+            assert module in {"lrexp.schedulers", *PUBLIC_MODULES} and not name.startswith("_")
+        return super().find_class(module, name)
+
+
+def pickled_again(value):
+    return PublicOnly(io.BytesIO(pickle.dumps(value))).load()
 
 
 def assert_goes_on_as_released(scheduler, name):
@@ -83,18 +107,17 @@ def assert_goes_on_as_released(scheduler, name):
 
 
 def test_the_fixtures_hold_every_released_option_and_drop_in():
-    assert len({SCHEDULERS[name]["config"]["_target_"] for name in WITH_STATE}) == 17
-    assert len(SCHEDULERS) - len(WITH_STATE) == 10
-    assert len(EXPECTED["functions"]) == 4
+    assert len({SCHEDULERS[name]["config"]["_target_"] for name in WITH_STATE}) == 23
+    assert len(SCHEDULERS) - len(WITH_STATE) == 22
+    assert len(FUNCTIONS) == 6
 
 
 @pytest.mark.parametrize("name", SCHEDULERS)
 def test_a_pickle_of_each_kind_goes_on_and_pickles_again(name):
     scheduler = pickle.loads(PICKLES[name])
-    again = pickle.dumps(scheduler)
-    assert b"Discarded" not in again
+    again = pickled_again(scheduler)
     assert_goes_on_as_released(scheduler, name)
-    assert_goes_on_as_released(pickle.loads(again), name)
+    assert_goes_on_as_released(again, name)
 
 
 @pytest.mark.filterwarnings("ignore::lrexp.errors.IgnoredSetting")
@@ -106,10 +129,29 @@ def test_a_state_of_each_option_loads_into_its_old_target(name, sgd):
     assert_goes_on_as_released(scheduler, name)
 
 
-@pytest.mark.parametrize("name", EXPECTED["functions"])
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_pickle_of_maxtexts_function(name):
-    function, expected = pickle.loads(PICKLES[name]), EXPECTED["functions"][name]
+    function, expected = pickle.loads(PICKLES[name]), FUNCTIONS[name]
     assert [function(step) for step in range(44)] == approx(expected, rel=1e-12)
+
+
+def test_maxtexts_function_is_pickled_by_its_public_name():
+    function = pickled_again(create_learning_rate_schedule({"steps": 100, "learning_rate": 1.0}))
+    assert [function(step) for step in (5, 10)] == approx([0.5, 1])
+
+
+def test_a_pickled_trace_and_comparison():
+    trace, comparison = pickle.loads((FOLDER.parents[1] / "format-2/schedulers/results.pickle").read_bytes())
+    assert trace.rates[0] == approx([1 - step / 8 for step in range(8)])
+    assert (comparison.match, comparison.first_difference) == (False, 1)
+    assert "Trace" in repr(trace) and repr(comparison)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="a newer torch wrote it")
+def test_a_distributed_checkpoint_of_format_2(sgd, used):
+    scheduler = lrexp.Linear(sgd(1.0, 0.5), 8, warmup=0)
+    dcp.load({"scheduler": scheduler}, checkpoint_id=FOLDER.parents[1] / "format-2/schedulers/distributed")
+    assert used(scheduler, 2) == approx([0.5, 0.375])
 
 
 def test_an_old_pickles_curve_is_rebuilt_where_a_lost_peak_is_below_the_floor():

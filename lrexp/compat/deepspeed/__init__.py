@@ -43,3 +43,7 @@ __all__ = [
     "update_lr",
 ]
 __all__ += [name for name in vars(_constants) if name.isupper()]
+
+# Pickles name a class by its module.
+for _kind in (LRRangeTest, OneCycle, WarmupCosineLR, WarmupDecayLR, WarmupLR):
+    _kind.__module__ = __name__

@@ -8,11 +8,12 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor
 from torch.optim import Optimizer
 
+from lrexp import migrations
 from lrexp.curves import deepspeed, values
 from lrexp.curves.curve import Floor
 from lrexp.curves.shapes import between
@@ -53,12 +54,10 @@ class Scheduler(ABC):
     for each process.
     """
 
-    # The private names that older pickles have, and the attributes that replace them
-    _RENAMED: ClassVar[Mapping[str, str]] = {}
-
     def __init__(self, optimizer: Any) -> None:
         self.optimizer = get_torch_optimizer(optimizer)
         self.last_batch_iteration = -1
+        self._last_lr: list[float] = []
         self._start_checks()
 
     def _start_checks(self) -> None:
@@ -108,17 +107,13 @@ class Scheduler(ABC):
             )
         self._go_to(sd["last_batch_iteration"])
 
-    def __setstate__(self, state: Mapping[str, Any]) -> None:
-        vars(self).update(state)
-        if self._RENAMED and self._RENAMED.keys() <= state.keys():
-            self._upgrade()
-            self._last_lr = self.get_lr()
-        self._start_checks()
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_check"}
 
-    def _upgrade(self) -> None:
-        """Move the settings of an older pickle to DeepSpeed's names."""
-        for old, new in self._RENAMED.items():
-            setattr(self, new, vars(self).pop(old))
+    def __setstate__(self, stored: Mapping[str, Any]) -> None:
+        vars(self).update(migrations.pickled_deepspeed_scheduler(stored))
+        self._last_lr = self.get_lr()
+        self._start_checks()
 
     def _go_to(self, done: int | Tensor) -> None:
         """Sets the optimizer's rates for the update after `done`."""
@@ -160,13 +155,6 @@ class LRRangeTest(Scheduler):
     Example:
         scheduler = LRRangeTest(optimizer, lr_range_test_min_lr=1e-5, lr_range_test_step_size=100)
     """
-
-    _RENAMED: ClassVar[Mapping[str, str]] = {
-        "_lows": "min_lr",
-        "_size": "step_size",
-        "_growth": "step_rate",
-        "_staircase": "staircase",
-    }
 
     def __init__(
         self,
@@ -210,13 +198,6 @@ class OneCycle(Scheduler):
     Example:
         scheduler = OneCycle(optimizer, cycle_min_lr=1e-4, cycle_max_lr=1e-3, cycle_first_step_size=500)
     """
-
-    _RENAMED: ClassVar[Mapping[str, str]] = {
-        "_lows": "min_lrs",
-        "_highs": "max_lrs",
-        "_rate_decay": "decay_lr_rate",
-        "_momentum_decay": "decay_mom_rate",
-    }
 
     def __init__(
         self,
@@ -308,21 +289,9 @@ class OneCycle(Scheduler):
             for group, pair in zip(self.optimizer.param_groups, used, strict=False):
                 assign_betas(group, *pair)
 
-    def _upgrade(self) -> None:
-        super()._upgrade()
-        cycle, momenta = vars(self).pop("_cycle"), vars(self).pop("_momenta")
-        self.first_step_size, self.second_step_size = cycle.up, cycle.down
-        self.first_stair_count, self.second_stair_count = cycle.up_stairs, cycle.down_stairs
-        self.decay_step_size = _int_if_whole(cycle.decay_size)
-        self.cycle_momentum = bool(momenta)
-        self.min_moms = _betas(low for low, _ in momenta)
-        self.max_moms = _betas(high for _, high in momenta)
-
 
 class _Warmup(Scheduler):
     """A scheduler that starts with a logarithmic or linear warm-up."""
-
-    _RENAMED: ClassVar[Mapping[str, str]] = {"_warmup": "warmup_num_steps", "_kind": "warmup_type"}
 
     warmup_num_steps: int
     warmup_type: str
@@ -332,11 +301,6 @@ class _Warmup(Scheduler):
     @property
     def inverse_log_warm_up(self) -> float:
         return 1 / math.log(self.warmup_num_steps)
-
-    def _upgrade(self) -> None:
-        super()._upgrade()
-        if "_total" in vars(self):
-            self.total_num_steps = _int_if_whole(vars(self).pop("_total"))
 
 
 class WarmupLR(_Warmup):
@@ -353,8 +317,6 @@ class WarmupLR(_Warmup):
     Example:
         scheduler = WarmupLR(optimizer, warmup_max_lr=1e-3, warmup_num_steps=100)
     """
-
-    _RENAMED: ClassVar[Mapping[str, str]] = {**_Warmup._RENAMED, "_lows": "min_lrs", "_highs": "max_lrs"}
 
     def __init__(
         self,
@@ -443,12 +405,6 @@ class WarmupCosineLR(_Warmup):
         scheduler = WarmupCosineLR(optimizer, total_num_steps=1000, warmup_num_steps=100)
     """
 
-    _RENAMED: ClassVar[Mapping[str, str]] = {
-        **_Warmup._RENAMED,
-        "_peaks": "org_lrs",
-        "_start": "warmup_min_ratio",
-    }
-
     def __init__(
         self,
         optimizer: Any,
@@ -482,10 +438,6 @@ class WarmupCosineLR(_Warmup):
     def get_lr(self) -> list[float]:
         ratio = self.get_lr_ratio()
         return [peak * ratio for peak in self.org_lrs]
-
-    def _upgrade(self) -> None:
-        super()._upgrade()
-        self.cos_min_ratio = vars(self).pop("_floor").ratio
 
 
 SCHEDULERS: dict[str, Callable[..., Scheduler]] = {

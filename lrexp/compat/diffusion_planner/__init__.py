@@ -3,6 +3,7 @@
 from lrexp.compat.diffusion_planner._config import TrainConfig, add_arguments, scheduler_from_config
 from lrexp.compat.diffusion_planner._schedulers import (
     CosineAnnealingWarmUpRestarts,
+    LegacyPolicy,
     WarmupConstantLR,
     WarmupCosineAnnealingLR,
 )
@@ -15,6 +16,7 @@ from lrexp.compat.diffusion_planner._trainer import (
 
 __all__ = [
     "CosineAnnealingWarmUpRestarts",
+    "LegacyPolicy",
     "TrainConfig",
     "WarmupConstantLR",
     "WarmupCosineAnnealingLR",
@@ -25,3 +27,7 @@ __all__ = [
     "resolve_lr_schedule_steps",
     "scheduler_from_config",
 ]
+
+# Pickles name a class by its module.
+for _kind in (LegacyPolicy, WarmupConstantLR, WarmupCosineAnnealingLR):
+    _kind.__module__ = __name__

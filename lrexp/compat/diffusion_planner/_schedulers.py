@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from lrexp import migrations
 from lrexp.curves import planner, values
 from lrexp.curves.curve import Floor
 from lrexp.errors import InputError, ScheduleWarning, SettingError
@@ -51,7 +52,6 @@ def warm_up_within(epoch: object, warm_up_epoch: object, names: tuple[str, str])
 class Scheduler(LRScheduler):
     """The base of these schedulers. It computes each rate from `last_epoch`, not from the rate before."""
 
-    # These four have defaults because older pickles lack them.
     # Whether the optimizer may have been loaded without `initial_lr`: None where that cannot be told
     _peaks_lost: bool | None = False
     # The peaks that it was built with, where others were found and may yet prove wrong
@@ -78,10 +78,13 @@ class Scheduler(LRScheduler):
         super().__init__(optimizer)
         register_hooks(optimizer, before_update=self._before_update, after_load=self._after_load)
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_check"}
+
+    def __setstate__(self, stored: Mapping[str, Any]) -> None:
+        vars(self).update(migrations.pickled_planner_scheduler(stored))
+        self._check = RateCheck.of_copy(self.optimizer, self._last_lr)
         # A copied or unpickled optimizer comes without its hooks.
-        self.__dict__.update(attributes)
-        self._check = RateCheck.restored(attributes.get("_check"), self.optimizer, self._last_lr)
         register_hooks(self.optimizer, before_update=self._before_update, after_load=self._after_load)
 
     def step(self, epoch: int | None = None) -> None:
@@ -324,14 +327,14 @@ class WarmupCosineAnnealingLR(Scheduler):
         self._decay = (
             max(length - warmup, 1) if cosine_t_max is None else values.whole("cosine_t_max", cosine_t_max)
         )
-        self._floor = Floor(absolute=values.non_negative("eta_min", eta_min))
+        self._eta_min = values.non_negative("eta_min", eta_min)
         self._warned = False
         super().__init__(optimizer, epoch, warm_up_epoch, start_factor)
         if warmup + self._decay < length - 1:
             self._warn_that_it_climbs(
                 f"The run has {length}. Leave cosine_t_max unset to end it with the run."
             )
-        if any(0 < peak < self._floor.absolute for _, peak in self._groups()):
+        if any(0 < peak < self._eta_min for _, peak in self._groups()):
             warnings.warn(
                 f"eta_min={eta_min} is above a parameter group's peak, so that group's rate rises. Lower it.",
                 ScheduleWarning,
@@ -346,7 +349,7 @@ class WarmupCosineAnnealingLR(Scheduler):
                 "give its lengths in batches, or set lr_scheduler_interval=batch."
             )
         return planner.warmup_cosine(
-            self._warmup, self._start, self._decay, self._floor, self.last_epoch, peak
+            self._warmup, self._start, self._decay, Floor(absolute=self._eta_min), self.last_epoch, peak
         )
 
     def _warn_that_it_climbs(self, advice: str) -> None:
