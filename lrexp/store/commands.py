@@ -3,15 +3,17 @@
 import re
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 # Names that Hydra reads as something other than text, in any letter case
 NOT_TEXT = ("null", "true", "false", "inf", "nan")
 
 
-def command_line(*words: str) -> str:
-    """`python -m lrexp.run` with these arguments."""
-    return " ".join(map(shell_word, ["python", "-m", "lrexp.run", *words]))
+def command_line(*words: str, program: Sequence[str] = ()) -> str:
+    """`python -m lrexp.run` with these arguments, and the program that takes the place of a task."""
+    after = ["--", *program] if program else []
+    return " ".join(map(shell_word, ["python", "-m", "lrexp.run", *words, *after]))
 
 
 def shell_word(word: str) -> str:

@@ -76,6 +76,12 @@ class JobSpec:
     launch: str
     # Its number in a sweep. None for a single run.
     job: int | None = None
+    # The dotted keys and the groups that were typed or are set in a file. None stands for all of them.
+    given: list[str] | None = None
+    # The command after `--`, with its secrets masked. Empty for a job of a task.
+    program: list[str] = field(default_factory=list)
+    # True for a job of the program as it is, whose rates lrexp only watches
+    current: bool = False
     # The rest is known once the job's Trainer has been built.
     total_steps: int | None = None
     range_test: bool = False
@@ -96,12 +102,16 @@ class JobSpec:
     @property
     def command(self) -> str:
         """The command that runs this job alone."""
-        return command_line(*self.flags, *self.overrides)
+        return command_line(*self.flags, *self.overrides, program=self.program)
 
     @property
     def typed(self) -> list[str]:
         """The keys that the command line sets."""
         return [key_of(override) for override in self.overrides]
+
+    def is_given(self, key: str) -> bool:
+        """True if the user has set the key or chosen the group, so that a task's own setting yields to it."""
+        return self.given is None or key in self.given
 
     def value(self, key: str) -> Any:
         """The value of a dotted key, or a group's option, typed or not. None if there is no such key."""

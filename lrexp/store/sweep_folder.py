@@ -2,7 +2,7 @@
 
 import os
 from contextlib import nullcontext, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from lrexp import formats
@@ -36,6 +36,8 @@ class LaunchSpec:
     # For lr=auto: the most jobs for each setting of the other keys, and the seeds if they were listed
     trials: int | None = None
     seeds: list[int] | None = None
+    # The command after `--`, with its secrets masked. Empty for a sweep of a task.
+    program: list[str] = field(default_factory=list)
 
     @property
     def can_resume(self) -> bool:
