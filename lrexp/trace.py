@@ -15,6 +15,8 @@ from lrexp.files import replacing
 
 Floats = NDArray[np.float64]
 Steps = NDArray[np.int64]
+# The reason in `RateLog.left_out` for the rows of other runs in the same file
+OTHER_RUNS = "of other runs or false starts"
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +113,20 @@ class Series:
 
 
 @dataclass(frozen=True)
+class Stated:
+    """What a run states about itself. A length that its rows count up to is its trace's `length`."""
+
+    # From its log and the files beside it, as they are written. A nested key is dotted: `optim.lr`.
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    # The epoch on its last row, as it is printed
+    epoch: float | None = None
+    # How many more rows its last ETA has time for
+    rows_left: float | None = None
+    # Whether it says that its training loop came to an end, and was not interrupted
+    ended: bool = False
+
+
+@dataclass(frozen=True)
 class RateLog:
     """The trace in a log or a config, with what else its reader knows of the run."""
 
@@ -150,6 +166,40 @@ class RateLog:
     steps_assumed: bool = False
     # The losses and other numbers, by the log's own names. Empty unless `load` was asked for them.
     metrics: Mapping[str, Series] = field(default_factory=dict)
+    stated: Stated = field(default_factory=Stated, kw_only=True)
+
+    @classmethod
+    def of(cls, trace: Trace, source: str = "trace", *, ended: bool = False) -> "RateLog":
+        """A bare trace as a log. `ended` says that its run is known to have come to its end."""
+        columns = tuple(map(rate_column, range(len(trace.rates))))
+        return cls(source, trace, columns, int(trace.steps[-1]) + 1, stated=Stated(ended=ended))
+
+    @property
+    def highest_group(self) -> int:
+        """The parameter group with the highest peak, and the first of equals.
+
+        A group that starts high and joins the first one's warm-up, as YOLO's biases do, is not higher.
+        """
+        rates = np.nan_to_num(self.trace.rates, nan=0, posinf=0)
+        if len(rates) == 1 or self.warms_up_within_epochs:
+            return 0
+        joins = (rates.argmax(axis=1) == 0) & (rates[:, -1] == rates[0, -1]) & (rates[0, -1] > 0)
+        peaks = np.where(joins & (rates[0].argmax() > 0), 0, rates.max(axis=1))
+        return int(np.argmax(peaks >= peaks.max() * (1 - 1e-9)))
+
+    def highest_first(self) -> "RateLog":
+        """The same log, with its highest parameter group in front of the others."""
+        if not (highest := self.highest_group):
+            return self
+        order = sorted(range(len(self.columns)), key=lambda group: group != highest)
+        rounding = None if self.trace.rounding is None else self.trace.rounding[order]
+        trace = replace(self.trace, rates=self.trace.rates[order], rounding=rounding)
+        return replace(self, trace=trace, columns=tuple(self.columns[group] for group in order))
+
+    @property
+    def holds_other_runs(self) -> bool:
+        """True if its file also has the rows of other runs."""
+        return OTHER_RUNS in self.left_out
 
     def with_metric_steps(self, renumber: Callable[[Steps], Steps]) -> "RateLog":
         """The same log, with the steps of its metrics renumbered. Where two coincide, the later counts."""
@@ -197,3 +247,15 @@ class RateLog:
             unit="step",
             steps_per_epoch=steps_per_epoch,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TracedConfig(RateLog):
+    """The rates that a trainer's config would give, with what its keys state."""
+
+    # Its keys, with every value filled in
+    keys: Mapping[str, object] | None = None
+    stated_peak: float | None = None
+    stated_warmup: int | None = None
+    # The keys that have no effect
+    ignored: tuple[IgnoredSetting, ...] = ()

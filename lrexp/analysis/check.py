@@ -12,7 +12,7 @@ from lrexp.analysis.fitting.approximate import coarse_decay, decay_under_warmup
 from lrexp.analysis.fitting.fit import Fit, fit_piecewise, identify_schedule
 from lrexp.analysis.fitting.piecewise import PiecewiseFit
 from lrexp.analysis.rules import TOO_FEW, Finding, find_faults, too_few_points
-from lrexp.trace import RateLog
+from lrexp.trace import RateLog, TracedConfig
 
 SEVERITIES = ("error", "warning", "note")
 
@@ -55,15 +55,22 @@ class Check:
         }
 
 
-def check(log: RateLog, expected: str | Expected | None = None, ignore: Collection[str] = ()) -> Check:
+def check(
+    log: RateLog,
+    expected: str | Expected | None = None,
+    ignore: Collection[str] = (),
+    *,
+    partial: bool = False,
+) -> Check:
     """The schedule and the faults of a log. Any schedule but the `expected` one, or shape, is a fault.
 
-    It judges the first parameter group. Only the rule `invalid` looks at the others. The findings of the
-    rules in `ignore` are set apart.
+    It judges the highest parameter group, which comes first in the result's log. The findings of the rules in
+    `ignore` are set apart. With `partial` the run may still be going, and only what its rates so far
+    contradict is a fault.
     """
     if log.length_assumed:
         log = replace(log, trace=replace(log.trace, length=None))
-    log = without_false_start(log)
+    log = without_false_start(log.highest_first())
     piecewise = fit_piecewise(log.trace)
     fit = None if piecewise is None else identify_schedule(piecewise, log.trace.length, log.done)
     if fit is not None and log.warms_up_within_epochs:
@@ -71,8 +78,12 @@ def check(log: RateLog, expected: str | Expected | None = None, ignore: Collecti
     elif fit is None and piecewise is not None and not piecewise.breakpoints:
         shape = (decay_under_warmup if log.warms_up_within_epochs else coarse_decay)(piecewise.first.points)
         fit = None if shape is None else Fit(shape, None, None, None, None, piecewise.first)
+    if fit is not None and fit.warmup is not None and isinstance(log, TracedConfig):
+        near = log.stated_warmup is not None and abs(log.stated_warmup - fit.warmup) <= 1
+        fit = replace(fit, warmup=log.stated_warmup) if near else fit
     too_few = too_few_points(log, fit)
     wrong = list(unmet(expected if isinstance(expected, Expected) else Expected(expected), log, fit))
+    wrong = [] if partial else wrong
     findings = [*find_faults(log, piecewise, fit), *(too_few or wrong), *config_faults(log)]
     findings.sort(key=lambda each: (SEVERITIES.index(each.severity), each.step or 0))
     kept = tuple(each for each in findings if each.rule not in ignore)
