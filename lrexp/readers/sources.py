@@ -18,6 +18,7 @@ from lrexp.readers.parsing.names import is_named, listed
 from lrexp.readers.parsing.text import reading
 from lrexp.readers.reader import Reader, Score, readers_in
 from lrexp.readers.source import Source
+from lrexp.readers.stated import with_stated
 from lrexp.trace import RateLog, Trace
 
 Kind = TypeVar("Kind", bound=Reader)
@@ -137,7 +138,8 @@ def _read(source: Source, supplied: Supplied) -> RateLog:
     log_format = reader if isinstance(reader, LogFormat) else _best(LOG_FORMATS, source)
     if log_format.score < Score.CONFIG_KEYS:
         _refuse_unknown_object(log_format, source)
-    return reader.read(source, log_format) if isinstance(reader, Export) else log_format.read(source)
+    log = reader.read(source, log_format) if isinstance(reader, Export) else log_format.read(source)
+    return with_stated(log, source.path, source.text)
 
 
 def _best(readers: Sequence[Kind], source: Source) -> Kind:
