@@ -17,10 +17,13 @@ import torch
 
 import lrexp
 from benchmarks import commands, plain_loop
+from lrexp.execution.plan import Facts, make_plan
+from lrexp.execution.pool import Stopping
+from lrexp.execution.slots import Slot
 from lrexp.execution.stacked.cores import usable_cores
-from lrexp.execution.stacked.forks import Stopping, run_in_parallel
 from lrexp.execution.stacked.probe import probe
-from lrexp.execution.stacked.sizes import even_share, in_rounds, jobs_at_once
+from lrexp.execution.stacked.queue import side_by_side
+from lrexp.execution.stacked.sizes import even_share, jobs_at_once
 from lrexp.execution.stacked.stack import MAX_CHUNK, Stack
 from lrexp.tasks.digits import digits
 from lrexp.training import loop
@@ -62,7 +65,7 @@ def new_stack(jobs: list[TrainState]) -> Stack:
     return stack
 
 
-def train_stack(jobs: list[TrainState], stopping: Stopping) -> Iterator[int]:
+def train_stack(jobs: list[TrainState], slot: Slot, stopping: Stopping) -> Iterator[int]:
     stack = new_stack(jobs)
     for _ in range(STEPS // MAX_CHUNK):
         stack.train(MAX_CHUNK)
@@ -72,17 +75,20 @@ def train_stack(jobs: list[TrainState], stopping: Stopping) -> Iterator[int]:
 def rounds_for(device: str) -> Iterator[list[list[TrainState]]]:
     """As a sweep would cut them."""
     waiting = [new_state(*job, device) for job in JOBS]
-    cores, tiny = usable_cores(waiting[0].prepared), loop.is_tiny(waiting[0])
+    cores = usable_cores(waiting[0].prepared)
     most = jobs_at_once(probe(waiting[0]).bytes_per_job, waiting[0].device, cores)
     while waiting:
         count = even_share(len(waiting), most)
-        yield from in_rounds([waiting[:count]], cores, tiny, lambda _: STEPS)
+        plan = make_plan(
+            [Facts(job, {}, updates_left=STEPS, size="tiny", cores=cores) for job in range(count)]
+        )
+        yield from ([[waiting[job] for job in stack] for stack in stacks] for stacks in plan.rounds)
         del waiting[:count]
 
 
 def stacked(device: str) -> None:
     rounds = ([partial(train_stack, jobs) for jobs in stacks] for stacks in rounds_for(device))
-    reports = [message for works in rounds for _, message in run_in_parallel(works, lambda: False)]
+    reports = [message for works in rounds for _, message in side_by_side(works, lambda: False)]
     if sum(each for each in reports if isinstance(each, int)) != STEPS * len(JOBS):
         raise SystemExit(f"Not every job made all its updates: {reports}")
 

@@ -13,10 +13,11 @@ from tqdm import tqdm
 from lrexp.cli.completion import complete, completion_request
 from lrexp.cli.pipes import ignoring_broken_pipes
 from lrexp.config.help import register_help_resolvers
+from lrexp.config.hydra_errors import explain
 from lrexp.config.hydra_parser import patch_hydra_parser
 from lrexp.config.schemas import store_schemas
 from lrexp.config.search_path import config_folder, options_first
-from lrexp.launch import terminal
+from lrexp.execution import terminal
 from lrexp.launch.callback import claiming_folder
 from lrexp.launch.command_line import read_command_line
 from lrexp.launch.launch import Launch
@@ -82,4 +83,4 @@ def _exit_status(action: Callable[[], int | None]) -> int:
     except KeyboardInterrupt as stop:
         return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
     except Exception as error:
-        return terminal.show_error(error, in_job=False)[0]
+        return terminal.show_error(error, explain(error), in_job=False)[0]

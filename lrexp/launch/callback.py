@@ -10,9 +10,10 @@ from typing import Any
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
+from lrexp.config.hydra_errors import explain
 from lrexp.config.overrides import grid, swept_keys
 from lrexp.errors import InputError
-from lrexp.launch import terminal
+from lrexp.execution import terminal
 from lrexp.launch.auto_lr import is_auto, listed_seeds, read_trials
 from lrexp.launch.launch import Launch
 from lrexp.store.claims import claimed
@@ -102,4 +103,4 @@ def _exiting_on_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise SystemExit(terminal.show_error(error, in_job=False)[0]) from error
+        raise SystemExit(terminal.show_error(error, explain(error), in_job=False)[0]) from error

@@ -7,13 +7,14 @@ from pathlib import Path
 from hydra._internal.utils import get_args_parser
 from omegaconf import OmegaConf
 
+from lrexp.config.defaults import with_defaults
+from lrexp.config.job_config import resume_path
 from lrexp.config.overrides import inherit, parse_overrides
 from lrexp.config.search_path import CONFIG_GROUPS
 from lrexp.errors import InputError, SettingError
+from lrexp.execution.resumed_sweep import ResumedSweep
 from lrexp.launch import auto_lr
-from lrexp.launch.job import resume_path
 from lrexp.launch.launch import Launch
-from lrexp.launch.resumed_sweep import ResumedSweep
 from lrexp.store.commands import key_of, resume_override
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep
 
@@ -40,7 +41,7 @@ def read_command_line(words: Sequence[str]) -> Launch:
             f"{key}={NEW_FOLDER}" for key in ("hydra.run.dir", "hydra.sweep.dir") if key not in typed_keys
         ]
         if is_sweep(path):
-            resumed_sweep, sweep_path = ResumedSweep.read(path), str(path)
+            resumed_sweep, sweep_path = ResumedSweep.read(path, with_defaults), str(path)
             resumed_folders += [folder.path for folder in resumed_sweep.folders.values()]
             old_flags, overrides = _inherit_from_sweep(path, resumed_sweep, overrides)
             switches += [] if given.multirun else ["--multirun"]

@@ -18,7 +18,7 @@ from omegaconf._utils import OmegaConfDumper
 from omegaconf.errors import OmegaConfBaseException
 
 from lrexp.config.search_path import options_of
-from lrexp.launch.job import Job
+from lrexp.execution.job import Job
 from lrexp.launch.launch import Launch
 
 
@@ -121,7 +121,7 @@ class Composer:
         }
         hydra = template.hydra | {name: template.hydra[name] | keys for name, keys in own.items()}
         files = {
-            "config.yaml": _to_yaml(OmegaConf.to_container(job.cfg, enum_to_str=True)),
+            "config.yaml": _to_yaml(OmegaConf.to_container(job.config.cfg, enum_to_str=True)),
             "hydra.yaml": _to_yaml({"hydra": hydra}),
             "overrides.yaml": _to_yaml(overrides),
         }

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from lrexp.config.overrides import grid
 from lrexp.curves import values
 from lrexp.curves.registry import SCHEDULES
-from lrexp.launch import terminal
+from lrexp.execution import terminal
 from lrexp.launch.auto_lr import RANGE_TESTS, range_test_error
 from lrexp.store.commands import key_of, printable
 from lrexp.store.sweep_folder import LaunchSpec

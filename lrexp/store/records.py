@@ -13,8 +13,8 @@ Status = Literal["done", "diverged", "stopped", "failed", "dry_run", "unreadable
 
 # Keys that change neither the rates nor the losses
 BOOKKEEPING = (
-    "baselines", "checkpoint_every", "device", "eval_every", "metric", "metric_mode",
-    "resume", "share_steps", "stop_after", "tensorboard", "trials", "workers",
+    "baselines", "checkpoint_every", "device", "eval_every", "gpus_per_job", "metric", "metric_mode",
+    "parallel", "resume", "share_steps", "stop_after", "tensorboard", "trials", "workers",
 )  # fmt: skip
 
 

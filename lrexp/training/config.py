@@ -47,6 +47,8 @@ class RunConfig:
     workers: int = key(0, "processes that load the batches, for slow data")
     trials: int = key(12, "the most jobs that lr=auto runs for each setting of the other keys")
     share_steps: bool = key(True, "in a sweep, train the steps that jobs have in common only once")
+    parallel: int | None = key(None, "the jobs of a sweep that run at once; by default, as the GPUs allow")
+    gpus_per_job: int = key(1, "the GPUs that each job of a program gets, where several run at once")
 
     def __post_init__(self) -> None:
         self._check_length()
@@ -68,6 +70,8 @@ class RunConfig:
         self.clip_norm = None if self.clip_norm is None else values.positive("clip_norm", self.clip_norm)
         Metric.of(self.metric, self.metric_mode)
         self.workers = values.whole("workers", self.workers, least=0)
+        self.parallel = None if self.parallel is None else values.whole("parallel", self.parallel)
+        self.gpus_per_job = values.whole("gpus_per_job", self.gpus_per_job)
 
     def _check_length(self) -> None:
         if self.epochs is None and self.steps is None:

@@ -1,10 +1,12 @@
 """The steps at which a run validates, saves and ends."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from lrexp.curves.durations import Duration
-from lrexp.stepping.scheduler import CurveScheduler
-from lrexp.training.state import TrainState
+
+if TYPE_CHECKING:
+    from lrexp.training.state import TrainState
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,9 @@ class Pauses:
     stable: int | None
 
     @classmethod
-    def of(cls, state: TrainState) -> "Pauses":
+    def of(cls, state: "TrainState") -> "Pauses":
+        from lrexp.stepping.scheduler import CurveScheduler  # loads torch, which the planner does without
+
         def in_steps(key: str, duration: Duration | None) -> int | None:
             return None if duration is None else max(state.length.steps(key, duration), 1)
 

@@ -461,7 +461,7 @@ def assert_close(sweep, other):
     [
         ("tanh", "eval_every=15%", [0, 11, 16, 31]),
         pytest.param("dropout", "optimizer=sgd", [0, 11, 16, 31], marks=slow),
-        pytest.param("average", "eval_every=12", [0, 11, 12, 12], marks=slow),
+        pytest.param("average", "eval_every=12", [0, 11, 16, 31], marks=slow),
         pytest.param("tanh", "seed=0,1", [0, 0, 11, 11, 16, 16, 31, 31], marks=slow),
         pytest.param("tanh", "optimizer.weight_decay=0,0.5", [0, 0, 11, 11, 16, 16, 31, 31], marks=slow),
         pytest.param("tanh", "stop_after=14", [0, 11, 14, 14], marks=slow),

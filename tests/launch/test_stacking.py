@@ -262,9 +262,9 @@ def test_the_last_job_of_a_stack_still_validates_and_saves(optimizer, run, mine,
 
 
 def test_a_jobs_seconds_are_its_share_while_it_trained(run, mine, monkeypatch, updates_made):
-    for module in ("trainer", "stacked.runner"):
+    for module in ("training.trainer", "execution.stacked.runner"):
         clock = SimpleNamespace(perf_counter=lambda: len(updates_made))
-        monkeypatch.setattr(f"lrexp.training.{module}.time", clock)
+        monkeypatch.setattr(f"lrexp.{module}.time", clock)
     stacked = run("-m", *mine(), "steps=6,10,20")
     assert [stacked.job(n).json()["seconds"] for n in range(3)] == approx([2, 2 + 2, 2 + 2 + 10])
 

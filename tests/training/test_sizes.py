@@ -2,7 +2,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lrexp.execution.stacked.sizes import even_share, in_rounds
+from lrexp.execution.plan import Facts, make_plan
+from lrexp.execution.stacked.sizes import even_share
+
+
+def in_rounds(groups, cores, tiny, updates):
+    jobs = [(index, job) for index, group in enumerate(groups) for job in group]
+    known = {"cores": cores, "size": "tiny" if tiny else "medium"}
+    plan = make_plan(
+        [Facts(n, {"task": task}, updates_left=updates(job), **known) for n, (task, job) in enumerate(jobs)]
+    )
+    return [[[jobs[number][1] for number in stack] for stack in stacks] for stacks in plan.rounds]
 
 
 def groups_of(sizes):

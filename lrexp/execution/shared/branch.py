@@ -1,6 +1,6 @@
 """A job that takes over its first steps from earlier jobs, and leaves snapshots for later ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from lrexp.execution.shared.fingerprint import Fingerprint, fingerprint, first_change
-from lrexp.execution.shared.plan import NotShareable, Plan
 from lrexp.execution.shared.snapshot import Snapshot
+from lrexp.execution.updates import NotShareable, Updates
 from lrexp.training.batches import checksum
 from lrexp.training.prepared_task import Scores
 from lrexp.training.state import TrainState, model_tensors
@@ -18,9 +18,9 @@ from lrexp.training.trainer import Trainer
 
 @dataclass(eq=False)
 class Branch:
-    """A job's plan, and what earlier jobs have left for it, by step."""
+    """A job's updates, and what earlier jobs have left for it, by step."""
 
-    plan: Plan
+    updates: Updates
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
     evaluations: dict[int, dict[str, Any]] = field(default_factory=dict)
     # The scores of the untrained model, which is the same in jobs that share steps
@@ -28,7 +28,7 @@ class Branch:
 
     def stops_until(self, step: int) -> list[int]:
         """The steps whose snapshots it needs to reach `step` with its own validations and checkpoints."""
-        pauses = self.plan.pauses
+        pauses = self.updates.pauses
         unscored = (at for at in pauses.validations_before(step) if at not in self.evaluations)
         stops = {*unscored, pauses.stable or 0, pauses.last_checkpoint(step), step}
         return sorted(at for at in stops if 0 < at <= step)
@@ -47,7 +47,7 @@ class Branch:
 
     def restore(self, step: int, state: TrainState) -> None:
         """Moves the job to one of its stops, with the validations that were due since its last."""
-        due = (at for at in self.plan.pauses.validations_before(step) if at >= state.step)
+        due = (at for at in self.updates.pauses.validations_before(step) if at >= state.step)
         done = {each["step"] for each in state.history.evaluations}
         state.history.evaluations += [self.evaluations[at] for at in due if at not in done]
         self.snapshots.pop(step).restore(state)
@@ -59,26 +59,26 @@ class Handover:
     The job makes its first update itself, which must give the loss that the snapshots started with.
 
     Args:
-        later: The jobs that have still to run, and differ from this one only in their plans.
+        later: The jobs that have still to run, each with the number of steps that it has from this one.
     """
 
-    def __init__(self, trainer: Trainer, own: Branch, later: Sequence[Branch]) -> None:
+    def __init__(self, trainer: Trainer, own: Branch, later: Mapping[Branch, int]) -> None:
         self._trainer, self._state, self._own = trainer, trainer.state, own
         self._built_groups = [dict(group) for group in self._state.optimizer.param_groups]
         # The later jobs that get a snapshot, by its step
         self._offers: dict[int, list[Branch]] = {}
-        for branch in later:
-            self._plan_offers(branch)
+        for branch, common in later.items():
+            self._plan_offers(branch, common)
         self._served: set[Branch] = set()
         self._first: Fingerprint | None = None
         self._last_step = 0
         # Why it took over or left less than was planned
         self.obstacle: str | None = None
 
-    def _plan_offers(self, branch: Branch) -> None:
-        common, reached = self._own.plan.common_steps(branch.plan), max(branch.route(), default=0)
+    def _plan_offers(self, branch: Branch, common: int) -> None:
+        reached = max(branch.route(), default=0)
         if common > reached:
-            pauses, saves = self._own.plan.pauses, branch.plan.pauses
+            pauses, saves = self._own.updates.pauses, branch.updates.pauses
             needed = (common, saves.stable, saves.last_checkpoint(common))
             for step in branch.stops_until(common):
                 # This job's scores will stand for the other's.
@@ -131,7 +131,7 @@ class Handover:
         if not (branches := self._offers.pop(state.step, None)):
             return
         self._check_state()
-        if not np.array_equal(state.history.rates, self._own.plan.settings[: state.step, :, 0].ravel()):
+        if not np.array_equal(state.history.rates, self._own.updates.settings[: state.step, :, 0].ravel()):
             raise NotShareable("something besides the scheduler sets the rates")
         try:
             snapshot = Snapshot(state, self._built_groups, self._trainer.folder.path)
@@ -144,7 +144,7 @@ class Handover:
     def _validate(self) -> None:
         """Runs a validation that is due. One that changes the model ends the sharing."""
         state = self._state
-        if self._trainer.pause_is_due() and self._own.plan.pauses.validates_at(state.step):
+        if self._trainer.pause_is_due() and self._own.updates.pauses.validates_at(state.step):
             before = checksum([model_tensors(state), state.prepared.objective.progress()])
             self._trainer.validate()
             if checksum([model_tensors(state), state.prepared.objective.progress()]) != before:

@@ -3,6 +3,6 @@
 Whether jobs can be stacked, and how many: `purity`, `built_tasks`, `probe`, `sizes`.
 The stack: `stack`, with its `weights`, `batches`, `schedules` and `optimizers`.
 Its forward and backward pass: `functional` for any model, `linear` for linear classifiers.
-Running it: `runner`, in the processes of `forks` on a CPU, or through `graphs` on CUDA.
+Running it: `runner`, for each stack of the `queue`, and through `graphs` on CUDA.
 Starting quickly: `dynamo`.
 """

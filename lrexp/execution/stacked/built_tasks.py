@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
+from lrexp.execution.purity import MayKeepState, task_constants
 from lrexp.execution.stacked.probe import NotStackable
-from lrexp.execution.stacked.purity import MayKeepState, task_constants
 from lrexp.tasks.task import Task, has_plain_pairs
 from lrexp.training.batches import checksum, plain_tensors
 from lrexp.training.prepared_task import PreparedTask

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, AdamW
 
-from lrexp.execution.stacked.purity import MayKeepState, check_scheduler
+from lrexp.execution.purity import MayKeepState, check_scheduler
 from lrexp.stepping.tracing import is_built_in
 from lrexp.tasks.task import Task
 from lrexp.training import randomness

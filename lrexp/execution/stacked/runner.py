@@ -10,12 +10,15 @@ import torch
 from torch import nn
 
 from lrexp.errors import is_out_of_memory
-from lrexp.execution.stacked.followers import Followers
-from lrexp.execution.stacked.forks import Stopping
+from lrexp.execution.pool import Stopping
+from lrexp.execution.slots import Slot
+from lrexp.execution.stacked.followers import Followers, Sources
 from lrexp.execution.stacked.probe import NotStackable, probe
 from lrexp.execution.stacked.stack import MAX_CHUNK, Stack
 from lrexp.store.claims import job_locked
+from lrexp.training.batches import checksum
 from lrexp.training.loop import READ_EVERY, suitable_threads, train
+from lrexp.training.state import model_tensors
 from lrexp.training.trainer import Trainer
 
 # The stack checks for signals and divergence, and reports its progress, about this often.
@@ -49,14 +52,14 @@ class Failure:
 
 
 def run_stack(
-    trainers: Sequence[Trainer], initial: InitialWeights, stopping: Stopping
+    trainers: Sequence[Trainer], sources: Sources, initial: InitialWeights, slot: Slot, stopping: Stopping
 ) -> Iterator[int | Failure]:
     """Trains the jobs as one stack. Yields each step that it reaches, from its first, or a `Failure`."""
     first = trainers[0]
     try:
         # One job's lock is enough to keep another command out of the sweep's folder.
         with job_locked(first.folder, first.spec):
-            yield from _train(trainers, initial, stopping)
+            yield from _train(trainers, Followers(sources), initial, stopping)
     except (Exception, SystemExit) as error:
         yield Failure.of(error)
 
@@ -88,9 +91,11 @@ class _TimeShare:
         return self._seconds_each / (self._last - self._started or 1)
 
 
-def _train(trainers: Sequence[Trainer], initial: InitialWeights, stopping: Stopping) -> Iterator[int]:
+def _train(
+    trainers: Sequence[Trainer], followers: Followers, initial: InitialWeights, stopping: Stopping
+) -> Iterator[int]:
     stack: Stack | None = None
-    time_share, followers = _TimeShare(), Followers(trainers)
+    time_share = _TimeShare()
     rows = _numbered(trainer for trainer in trainers if trainer not in followers)
     while rows:
         with suitable_threads(trainers[0].state) if len(rows) < FEW_JOBS else nullcontext():
@@ -145,11 +150,11 @@ def _train_until_regrouped(
         stop, share = stopping(), time_share.so_far(len(rows) + len(followers))
         # Before their leaders, whose rows are cleared when they end
         for trainer, leader in leaders.items():
-            _pause_or_finish(stack, rows[leader], trainer, stop, share)
+            _pause_or_finish(stack, rows[leader], trainer, stop, share, is_shared=True)
             if stop or trainer.has_ended:
                 followers.remove(trainer)
         for trainer, row in rows.items():
-            _pause_or_finish(stack, row, trainer, stop, share)
+            _pause_or_finish(stack, row, trainer, stop, share, is_shared=trainer in leaders.values())
         rows = {trainer: row for trainer, row in rows.items() if row in stack.active}
         # Only at a pause: a stack's size can change its rounding, and the other chunks end by the clock.
         if not rows or (at_pause and len(rows) < len(stack.jobs)):
@@ -164,7 +169,9 @@ def _train_until_regrouped(
         at_pause = any(pauses[row] == step and not job.diverged for row, job in stack.active.items())
 
 
-def _pause_or_finish(stack: Stack, row: int, trainer: Trainer, stop: bool, time_share: float) -> None:
+def _pause_or_finish(
+    stack: Stack, row: int, trainer: Trainer, stop: bool, time_share: float, is_shared: bool
+) -> None:
     """Lets a job validate, save or finish, if that is due. A follower does so with its leader's row."""
     owns_row = stack.jobs[row] is trainer.state
     if stop or trainer.has_ended:
@@ -174,7 +181,10 @@ def _pause_or_finish(stack: Stack, row: int, trainer: Trainer, stop: bool, time_
             stack.freeze(row)
     elif trainer.pause_is_due():
         stack.copy_out(row, trainer.state)
+        before = is_shared and checksum(model_tensors(trainer.state))
         trainer.validate_and_save()
+        if is_shared and checksum(model_tensors(trainer.state)) != before:
+            raise NotStackable("validating changes the model, which jobs with steps in common share")
         if owns_row:
             stack.weights.copy_in(row, trainer.state)  # validation may have changed a buffer
     trainer.state.optimizer.state.clear()

@@ -1,15 +1,17 @@
 """Compares a job with the checkpoint that it resumes from: what may change, and what has."""
 
+from pathlib import Path
+
 import numpy as np
+from hydra.utils import to_absolute_path
 
 from lrexp.config import defaults
 from lrexp.config.build import schedule_warnings
 from lrexp.config.overrides import LENGTHS
 from lrexp.curves.resizing import jump
 from lrexp.errors import DecayEnded, InputError, SettingError, spell
-from lrexp.launch import terminal
 from lrexp.stepping.tracing import as_trace, is_built_in, used_rates
-from lrexp.store.commands import key_of, resume_override, shell_word
+from lrexp.store.commands import key_of, resume_override, shell_word, shown_path
 from lrexp.store.records import BOOKKEEPING, JobSpec
 from lrexp.store.run_folder import STABLE
 from lrexp.tasks.task import is_iterable
@@ -114,9 +116,8 @@ def _decay_ended(point: ResumePoint, total: int) -> str:
     stable = point.path.with_name(STABLE)
     from_stable = "a new run with schedule=wsd can be extended later, from its stable.pt"
     if stable.is_file():
-        from_stable = (
-            f"{shell_word(resume_override(terminal.as_typed(stable)))} goes on from where the decay began"
-        )
+        as_typed = shown_path(stable, Path(to_absolute_path(".")))
+        from_stable = f"{shell_word(resume_override(as_typed))} goes on from where the decay began"
     return (
         f"The schedule had reached its end by step {point.checkpoint['step']}, so going on to step {total} "
         f"would train at the final rate. The ways on: schedule.on_resize=recompute jumps to the curve of "

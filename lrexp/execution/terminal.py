@@ -8,9 +8,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from hydra.utils import to_absolute_path
-
-from lrexp.config.hydra_errors import explain
 from lrexp.errors import SchedulerFailed, WriteError, is_out_of_memory
 from lrexp.report.preview import preview
 from lrexp.report.wording import outcome, suggestion
@@ -56,12 +53,17 @@ def _explain_failure(error: Exception, in_job: bool) -> str | None:
         detail = textwrap.shorten(str(error), 200, placeholder=" ...") or type(error).__name__
         return f"Out of memory ({detail}). Make the model smaller, or lower batch_size and raise accumulate."
     # Outside a job no code of the user's runs, and an OSError is a folder that cannot be written.
-    return str(error) if isinstance(error, (SchedulerFailed, WriteError if in_job else OSError)) else None
+    known = (SchedulerFailed, ChildProcessError, WriteError if in_job else OSError)
+    return str(error) if isinstance(error, known) else None
 
 
-def show_error(error: Exception, job: int | None = None, in_job: bool = True) -> tuple[int, str]:
-    """Prints an error. Returns the exit status that it calls for, and its message."""
-    bad_input = explain(error)
+def show_error(
+    error: Exception, bad_input: str | None, job: int | None = None, in_job: bool = True
+) -> tuple[int, str]:
+    """Prints an error. Returns the exit status that it calls for, and its message.
+
+    `bad_input` is the message if the error is one of bad input, as `config.hydra_errors.explain` gives it.
+    """
     message = bad_input or _explain_failure(error, in_job)
     if os.environ.get("LREXP_FULL_ERROR") == "1" or message is None:
         traceback.print_exception(error)
@@ -94,15 +96,10 @@ def note_job(spec: JobSpec, result: Result) -> None:
     note(f"job {spec.job} ({' '.join(spec.overrides)}): {outcome(result, spec)}")
 
 
-def as_typed(path: Path) -> Path:
-    """The path relative to where the command was typed, which a job leaves under `hydra.job.chdir`."""
-    return shown_path(path, Path(to_absolute_path(".")))
-
-
 def show_report(page: Path) -> None:
-    print(f"Report: {as_typed(page)}")
+    print(f"Report: {page}")
 
 
 def show_resume(folder: Path) -> None:
     """Prints the command that resumes a run or a sweep."""
-    print(f"To go on: {command_line(resume_override(as_typed(folder)))}")
+    print(f"To go on: {command_line(resume_override(shown_path(folder)))}")

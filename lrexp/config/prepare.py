@@ -13,15 +13,13 @@ from torch.optim import Optimizer
 from lrexp.config.baselines import BaselineContext, find_baselines
 from lrexp.config.build import build_optimizer, build_scheduler, build_task, schedule_warnings
 from lrexp.config.ignored import early_floor_warnings, ignored_keys, ignores_peak
-from lrexp.config.run_config import read_run_config
+from lrexp.config.resuming import changed_at, resume
 from lrexp.config.targets import Node, group_node
+from lrexp.curves.durations import RunLength
 from lrexp.curves.registry import schedule_of
 from lrexp.errors import IgnoredSetting, SettingError, suggest
-from lrexp.execution.shared.plan import NotShareable, Plan
-from lrexp.execution.stacked.purity import MayKeepState, check_scheduler
-from lrexp.launch.resuming import changed_at, resume
 from lrexp.stepping.scheduler import CurveScheduler
-from lrexp.stepping.tracing import is_built_in, trace_scheduler
+from lrexp.stepping.tracing import trace_scheduler
 from lrexp.store.records import Baseline, JobSpec
 from lrexp.store.run_folder import RunFolder
 from lrexp.training.checkpoint import ResumePoint
@@ -61,7 +59,7 @@ def prepare(
         cache.tasks[task_key] = PreparedTask(task, torch.device("cpu") if config.dry_run else device)
     prepared = cache.tasks[task_key]
     _check_metric(config, prepared)
-    cfg = _with_length(cfg, config, prepared)
+    cfg = with_length(cfg, config.length(prepared.train_rows))
     optimizer_node, schedule = group_node(cfg, "optimizer"), group_node(cfg, "schedule")
     new_optimizer = partial(build_optimizer, optimizer_node, prepared, config.lr)
     state, warnings = _build_state(config, prepared, new_optimizer(), schedule)
@@ -89,10 +87,9 @@ def prepare(
     return Trainer(state, folder, spec, cache.baselines[baselines_key], resume_point)
 
 
-def build_plan(cfg: DictConfig, prepared: PreparedTask) -> Plan | None:
-    """What a job with this task will do at each step. None for a range test, which ends by its losses."""
-    config = read_run_config(cfg)
-    cfg = _with_length(cfg, config, prepared)
+def state_without_weights(cfg: DictConfig, config: RunConfig, prepared: PreparedTask) -> TrainState:
+    """The state at step 0 of a job with this task, for tracing its rates."""
+    cfg = with_length(cfg, config.length(prepared.train_rows))
     node = group_node(cfg, "optimizer")
     with catch_warnings():
         simplefilter("ignore")  # The job shows them when it runs.
@@ -100,18 +97,12 @@ def build_plan(cfg: DictConfig, prepared: PreparedTask) -> Plan | None:
         # The model is about to train, and a user's scheduler may write to its weights.
         for group in optimizer.param_groups:
             group["params"] = [torch.empty(weight.shape, device="meta") for weight in group["params"]]
-        state, _ = _build_state(config, prepared, optimizer, group_node(cfg, "schedule"))
-        try:
-            if not is_built_in(state.scheduler):
-                check_scheduler(state.scheduler)
-        except MayKeepState as doubt:
-            raise NotShareable(f"the scheduler may do more than set the rates ({doubt})") from doubt
-        return None if state.range_test else Plan.of(state, _cache_key(node))
+        return _build_state(config, prepared, optimizer, group_node(cfg, "schedule"))[0]
 
 
-def _with_length(cfg: DictConfig, config: RunConfig, prepared: PreparedTask) -> DictConfig:
+def with_length(cfg: DictConfig, length: RunLength) -> DictConfig:
     """A copy of the config with the run's length, to which the optimizer and the schedule may refer."""
-    length, cfg = config.length(prepared.train_rows), cfg.copy()
+    cfg = cfg.copy()
     cfg.steps, cfg.steps_per_epoch = length.total_steps, length.steps_per_epoch
     return cfg
 

@@ -1,29 +1,17 @@
 """Matches the jobs of a new sweep with those of the sweep that it resumes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lrexp.config.defaults import with_defaults
 from lrexp.errors import InputError
-from lrexp.store.records import BOOKKEEPING, JobSpec
+from lrexp.execution.plan import TO_RESUME, TO_REUSE, alike
+from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import CHECKPOINT, RunFolder
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep, jobs_of
-
-# A job that differs from an old one in any other key starts anew. Half a run at one peak and half at another
-# would be ranked as if it had had the second throughout.
-MAY_CHANGE = (
-    *BOOKKEEPING,
-    "steps",
-    "tokens",
-    "epochs",
-    "dry_run",
-    "schedule.on_resize",
-    "schedule.check_pace",
-)
 
 
 @dataclass(frozen=True)
@@ -31,21 +19,23 @@ class ResumedSweep:
     """The jobs of the sweep that `resume=` names, and of any that this one resumed in turn."""
 
     swept_keys: Sequence[str]
+    # Fills in the keys that a config lacks, so that a key at its default is no difference
+    with_defaults: Callable[[JobSpec], JobSpec]
     is_search: bool = False
-    # The folders of the jobs that have a checkpoint or have diverged, by the repr of `_settings`
+    # The folders of the jobs that have a checkpoint or have diverged, by `_key`
     folders: dict[str, RunFolder] = field(default_factory=dict)
     # Of all its jobs
     specs: list[JobSpec] = field(default_factory=list)
 
     @classmethod
-    def read(cls, path: Path) -> "ResumedSweep":
+    def read(cls, path: Path, with_defaults: Callable[[JobSpec], JobSpec]) -> "ResumedSweep":
         sweep = LaunchSpec.read(path)
         if not sweep.can_resume:
             raise InputError(
                 f"Cannot resume {path}: its sweeper picked values as it went. Resume one of its jobs, or run "
                 "a new sweep and join the two with python -m lrexp report."
             )
-        found, seen = cls(sweep.swept, sweep.trials is not None), set()
+        found, seen = cls(sweep.swept, with_defaults, sweep.trials is not None), set()
         # A resumed sweep may itself have been stopped before it came to a job.
         while is_sweep(path) and path not in seen:
             seen.add(path)
@@ -53,13 +43,25 @@ class ResumedSweep:
             for folder, spec in jobs_of(path, sweep.id, skip_damaged=True):
                 found.specs.append(spec)
                 if folder.has(CHECKPOINT) or _diverged(folder):
-                    found.folders.setdefault(repr(found._settings(spec)), folder)
+                    found.folders.setdefault(found._key(spec), folder)
             path = Path(sweep.earlier or path)
         return found
 
     def folder_of(self, spec: JobSpec) -> RunFolder | None:
         """The folder of the old job with the same settings as this new one."""
-        return self.folders.get(repr(self._settings(spec))) if self.folders else None
+        return self.folders.get(self._key(spec)) if self.folders else None
+
+    def finished_run(self, spec: JobSpec) -> RunFolder | None:
+        """That folder, if its job had the same length too, has finished, and its files can be read."""
+        old = self.folder_of(spec)
+        try:
+            if old is None or old.result().status not in ("done", "diverged"):
+                return None
+            keys = {alike(self.with_defaults(each).leaves(), TO_REUSE) for each in (old.spec(), spec)}
+            old.table(), old.notes(), old.traced_baselines()
+        except InputError:
+            return None
+        return old if len(keys) == 1 else None
 
     def why_no_checkpoint(self, spec: JobSpec) -> str | None:
         """A sentence that names the keys in which a new job differs from the old one most like it.
@@ -78,10 +80,13 @@ class ResumedSweep:
         names = dict.fromkeys(group if (group := key.partition(".")[0]) in groups else key for key in keys)
         return f"No job of the resumed sweep has the same {' and '.join(names)}."
 
+    def _key(self, spec: JobSpec) -> str:
+        return alike(self._settings(spec), ())
+
     def _settings(self, spec: JobSpec) -> dict[str, Any]:
         """The values in which a new job must equal an old one to resume from it."""
-        spec = with_defaults(spec)
-        kept = {key: value for key, value in spec.leaves().items() if key not in MAY_CHANGE}
+        spec = self.with_defaults(spec)
+        kept = {key: value for key, value in spec.leaves().items() if key not in TO_RESUME}
         return dict(sorted((kept | {key: spec.value(key) for key in self.swept_keys}).items()))
 
     @cached_property

@@ -1,65 +1,60 @@
-"""Trains a group of jobs in stacks that fit into memory, and hands back those that cannot be stacked."""
+"""Trains a group of jobs in stacks that fit into memory, and notes in their facts why some cannot be."""
 
 import gc
 import signal
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tqdm import tqdm
 
-from lrexp.config.targets import group_node
+from lrexp.execution import terminal
+from lrexp.execution.job import job_numbers
+from lrexp.execution.plan import LENGTHS, Plan, make_plan
+from lrexp.execution.pool import ProcessEnded, Stopping, Work, run_in_slots
+from lrexp.execution.slots import Slot
 from lrexp.execution.stacked.built_tasks import BuiltTasks
 from lrexp.execution.stacked.cores import usable_cores
 from lrexp.execution.stacked.dynamo import without_dynamo
-from lrexp.execution.stacked.forks import ProcessEnded, run_in_parallel
-from lrexp.execution.stacked.probe import SHARED_OPTIMIZER_KEYS, SchedulerNotStackable, probe, signature
+from lrexp.execution.stacked.probe import SchedulerNotStackable, probe, signature
 from lrexp.execution.stacked.runner import Failure, InitialWeights, run_stack
-from lrexp.execution.stacked.sizes import even_share, in_rounds, jobs_at_once, outgrows_caches
-from lrexp.launch import terminal
-from lrexp.launch.job import Job, job_numbers
-from lrexp.launch.prepare import BuildCache
-from lrexp.launch.sharing import sharing_much
+from lrexp.execution.stacked.sizes import even_share, jobs_at_once, outgrows_caches
+from lrexp.execution.task_job import BAD_SET_UP, TaskJob
+from lrexp.execution.tracing import learn_updates
 from lrexp.store.run_folder import RESULT
 from lrexp.training.interrupts import deferred_signals
 from lrexp.training.loop import is_tiny
 from lrexp.training.trainer import Trainer
 
-SHARED = "task, optimizer settings and steps done"
-NO_PARTNER = f"no job beside it has the same {SHARED}"
-NO_PARTNER_OF_SEED = f"the task draws random numbers, and no job beside it has the same seed, {SHARED}"
-OPTIMIZER_KEYS = tuple(f"optimizer.{key}" for key in (*SHARED_OPTIMIZER_KEYS, "betas.1"))
-LENGTH_KEYS = ("epochs", "steps", "tokens")
+if TYPE_CHECKING:
+    from lrexp.config.prepare import BuildCache
 
 
 class BuiltJob(NamedTuple):
     """A job, and the Trainer that has been built for it."""
 
-    job: Job
+    job: TaskJob
     trainer: Trainer
-
-    def updates_left(self) -> int:
-        return self.trainer.end_step - self.trainer.state.step
 
 
 # Stacks that run in parallel, each as the list of its jobs
 Round = list[list[BuiltJob]]
 
 
-def run_stacked(jobs: Sequence[Job]) -> list[tuple[Job, str]]:
-    """Trains the jobs in stacks. Returns those that have to run one by one, each with the reason."""
+def run_stacked(jobs: Sequence[TaskJob], stopping: Stopping) -> None:
+    """Trains the jobs in stacks. Those that have to run one by one get the fact `not_stackable`."""
     with without_dynamo():
-        return _Queue(list(jobs)).run()
+        _Queue(list(jobs), stopping).run()
 
 
-def _like_jobs_together(jobs: Sequence[Job], levels: Sequence[Sequence[str]]) -> list[Job]:
+def _like_jobs_together(jobs: Sequence[TaskJob], levels: Sequence[Sequence[str]]) -> list[TaskJob]:
     """The jobs, grouped by each level's keys in turn, so that a long sweep is not cut between like jobs."""
     if not levels:
         return list(jobs)
-    alike: dict[str, list[Job]] = defaultdict(list)
+    alike: dict[str, list[TaskJob]] = defaultdict(list)
     for job in jobs:
         alike[repr(list(map(job.spec.value, levels[0])))].append(job)
     return [job for group in alike.values() for job in _like_jobs_together(group, levels[1:])]
@@ -69,16 +64,13 @@ def _like_jobs_together(jobs: Sequence[Job], levels: Sequence[Sequence[str]]) ->
 class _Queue:
     """The jobs that wait for a stack. Only as many as fit into memory are built at a time."""
 
-    waiting: list[Job]
-    # The jobs that cannot be stacked, by their numbers, each with the reason
-    single: dict[int, tuple[Job, str]] = field(default_factory=dict)
+    waiting: list[TaskJob]
+    stopping: Stopping
     # The most jobs that train at once, once it has been measured
     capacity: int | None = None
-    # True if the task draws random numbers in training. A stack's jobs share them, so each seed has its own.
-    by_seed: bool = False
 
-    def run(self) -> list[tuple[Job, str]]:
-        while self.waiting:
+    def run(self) -> None:
+        while self.waiting and not self.stopping():
             if self.capacity is None:
                 self._measure_capacity()
             elif self.capacity < 2:
@@ -87,76 +79,92 @@ class _Queue:
                 count = even_share(len(self.waiting), self.capacity)
                 jobs, self.waiting = self.waiting[:count], self.waiting[count:]
                 self._train(jobs)
-        return list(self.single.values())
 
     def _measure_capacity(self) -> None:
-        for ((_, trainer),) in self._build(self.waiting[:1], BuildCache()):
+        """Runs one batch of the first job. What that shows of its task holds for them all."""
+        for _, trainer in self._build(self.waiting[:1], self.waiting[0].config.new_cache()):
             state = trainer.state
             try:
                 probed = probe(state)
                 self.capacity = jobs_at_once(probed.bytes_per_job, state.device, usable_cores(state.prepared))
             except Exception as error:
                 self._leave_out(self.waiting, Failure.of(error).reason)
-            else:
-                self.by_seed = probed.draws_random
-                levels = OPTIMIZER_KEYS, ["seed"] if self.by_seed else [], LENGTH_KEYS
-                self.waiting = _like_jobs_together(self.waiting, levels)
-                if outgrows_caches(probed.bytes_per_job, state.device):
-                    self._leave_out(sharing_much(self.waiting, state.prepared), "sharing steps saves more")
+                return
+            is_large = outgrows_caches(probed.bytes_per_job, state.device)
+            size = "large" if is_large else "tiny" if is_tiny(state) else "medium"
+            for job in self.waiting:
+                _learn(job, signature=None, progress=None, draws_random=probed.draws_random, size=size)
+            if is_large:
+                learn_updates(self.waiting, {self.waiting[0].number: state})
+            self._plan(self.waiting)
+            levels = ["optimizer.betas.1"], ["seed"] if probed.draws_random else [], LENGTHS
+            self.waiting = _like_jobs_together(self.waiting, levels)
 
-    def _train(self, jobs: Sequence[Job]) -> None:
-        cache = BuildCache()
-        if not (compatible := self._build(jobs, cache)):
+    def _train(self, jobs: Sequence[TaskJob]) -> None:
+        cache = jobs[0].config.new_cache()
+        if not (built := {each.job.number: each for each in self._build(jobs, cache)}):
             return
+        jobs, cores = [job for job, _ in built.values()], min(map(usable_cores, cache.tasks.values()))
+        for job in jobs:
+            _learn(job, cores=cores)
+        learn_updates(jobs, {number: each.trainer.state for number, each in built.items()})
         models = (prepared.task.model for prepared in cache.tasks.values())
         initial = {m: [each.detach().clone() for each in (*m.parameters(), *m.buffers())] for m in models}
-        cores = min(map(usable_cores, cache.tasks.values()))
-        groups = []
-        for whole in compatible:
-            for group in _by_progress(whole):
-                # Stacks that ran in parallel stop at different steps, and may have one job left each.
-                if len(whole if cores > 1 else group) > 1:
-                    groups.append(group)
-                else:
-                    self._leave_out([group[0].job], NO_PARTNER_OF_SEED if self.by_seed else NO_PARTNER)
-        tiny = all(is_tiny(group[0].trainer.state) for group in groups)
-        for stacks in in_rounds(groups, cores, tiny, BuiltJob.updates_left):
-            self._run_round(stacks, initial)
+        plan = self._plan(jobs)
+        for stacks in plan.rounds:
+            self._run_round([[built[number] for number in stack] for stack in stacks], plan, initial)
 
-    def _build(self, jobs: Sequence[Job], cache: BuildCache) -> list[list[BuiltJob]]:
-        """Builds the jobs, and returns those that can be stacked, in groups that can share a stack."""
-        compatible: dict[Hashable, list[BuiltJob]] = defaultdict(list)
-        tasks = BuiltTasks()
+    def _plan(self, jobs: Sequence[TaskJob]) -> Plan:
+        """Plans by what is known now, and leaves out the jobs that are no longer to be stacked."""
+        plan = make_plan([job.facts for job in jobs])
+        for job in jobs:
+            if (decision := plan.decisions[job.number]).way != "stacked":
+                self._leave_out([job], decision.reason)
+        return plan
+
+    def _build(self, jobs: Sequence[TaskJob], cache: "BuildCache") -> list[BuiltJob]:
+        """Builds the jobs, and returns those that can be stacked."""
+        built, tasks = [], BuiltTasks()
         try:
             for job in jobs:
                 try:
                     trainer = job.build_trainer(cache)
-                    # Resolved, because a task's key may refer to one that is swept
-                    task = repr(group_node(job.cfg, "task"))
                 except Exception:  # which running it alone will report
-                    self._leave_out([job], "of an error in the set-up")
+                    self._leave_out([job], BAD_SET_UP)
                     continue
-                constants = tasks.constants(trainer.state.prepared)
-                seed = trainer.state.config.seed if self.by_seed else None
+                state = trainer.state
+                constants = tasks.constants(state.prepared)
                 try:
-                    key = task, seed, constants, signature(trainer.state)
+                    _learn(job, signature=(constants, signature(state)), on_cpu=state.device.type == "cpu")
                 except SchedulerNotStackable as error:
                     self._leave_out([job], str(error))
-                else:
-                    compatible[key].append(BuiltJob(job, trainer))
+                    continue
+                _learn(job, progress=(state.step, state.position), updates_left=trainer.end_step - state.step)
+                _learn(job, has_checkpoint=trainer.resume_point is not None)
+                built.append(BuiltJob(job, trainer))
             tasks.check()
         except Exception as error:
             # All at once, so that a large task is not built a second time for each of its jobs
             self._leave_out([*jobs, *self.waiting], Failure.of(error).reason)
             return []
-        return list(compatible.values())
+        return built
 
-    def _run_round(self, stacks: Round, initial: InitialWeights) -> None:
+    def _run_round(self, stacks: Round, plan: Plan, initial: InitialWeights) -> None:
         """Runs the stacks in parallel. The jobs of one that runs out of memory wait for a smaller stack."""
-        works = [partial(run_stack, [built.trainer for built in stack], initial) for stack in stacks]
+        works: list[Work[int | Failure]] = []
+        for stack in stacks:
+            trainers = {job.number: trainer for job, trainer in stack}
+            decisions = ((trainers[number], plan.decisions[number]) for number in trainers)
+            sources = {
+                trainer: (trainers[decision.source], decision.shared_steps)
+                for trainer, decision in decisions
+                if decision.source is not None
+            }
+            works.append(partial(run_stack, list(trainers.values()), sources, initial))
         at_once, again = sum(map(len, stacks)), []
-        with deferred_signals() as stopping, closing(run_in_parallel(works, stopping)) as messages:
-            failures = _show_progress(stacks, messages)
+        with deferred_signals() as signalled:
+            with closing(side_by_side(works, lambda: signalled() or self.stopping())) as messages:
+                failures = _show_progress(stacks, messages)
             for index, failure in sorted(failures.items()):
                 for job, _ in stacks[index] if failure.discard_weights else ():
                     job.folder.clear()
@@ -172,18 +180,21 @@ class _Queue:
             self.capacity, self.waiting = at_once // 2, again + self.waiting
             terminal.note(f"Out of memory, or killed, with {at_once} jobs at once. Halving that.")
 
-    def _leave_out(self, jobs: Sequence[Job], reason: str) -> None:
+    def _leave_out(self, jobs: Sequence[TaskJob], reason: str) -> None:
         for job in jobs:
-            self.single.setdefault(job.number, (job, reason))
-        self.waiting = [job for job in self.waiting if job.number not in self.single]
+            _learn(job, not_stackable=job.facts.not_stackable or reason)
+        self.waiting = [job for job in self.waiting if not job.facts.not_stackable]
 
 
-def _by_progress(jobs: Sequence[BuiltJob]) -> list[list[BuiltJob]]:
-    """The jobs, grouped by their step and their place in the data."""
-    groups: dict[Hashable, list[BuiltJob]] = defaultdict(list)
-    for built in jobs:
-        groups[built.trainer.state.step, built.trainer.state.position].append(built)
-    return list(groups.values())
+def side_by_side(
+    works: Sequence[Work[int | Failure]], stopping: Stopping
+) -> Generator[tuple[int, int | Failure | ProcessEnded], None, None]:
+    """Runs each stack in a process with one thread, but a single one here."""
+    return run_in_slots(works, [Slot(threads=1)] * len(works) if len(works) > 1 else [], stopping)
+
+
+def _learn(job: TaskJob, **facts: Any) -> None:
+    job.facts = replace(job.facts, **facts)
 
 
 def _show_progress(
@@ -202,10 +213,9 @@ def _show_progress(
             steps[index] = message
         elif isinstance(message, Failure):
             failures[index] = message
-        elif status := message.status:
-            how = signal.strsignal(-status) if status < 0 else f"status {status}"
+        elif message.status:
             # Linux kills a process rather than refuse it memory.
-            failures[index] = Failure(f"their process ended ({how})", status == -signal.SIGKILL)
+            failures[index] = Failure(f"their process ended ({message})", message.status == -signal.SIGKILL)
 
     for message in messages:
         receive(*message)
