@@ -51,6 +51,8 @@ class RunConfig:
     follow_trainer: bool = key(
         False, "train as the task's own trainer does; true for Task.from_trainer and Task.from_lightning"
     )
+    parallel: int | None = key(None, "the jobs of a sweep that run at once; by default, as the GPUs allow")
+    gpus_per_job: int = key(1, "the GPUs that each job of a program gets, where several run at once")
 
     def __post_init__(self) -> None:
         self._check_length()
@@ -74,6 +76,8 @@ class RunConfig:
         self.clip_norm = None if self.clip_norm is None else values.positive("clip_norm", self.clip_norm)
         Metric.of(self.metric, self.metric_mode)
         self.workers = values.whole("workers", self.workers, least=0)
+        self.parallel = None if self.parallel is None else values.whole("parallel", self.parallel)
+        self.gpus_per_job = values.whole("gpus_per_job", self.gpus_per_job)
 
     def _check_length(self) -> None:
         if self.epochs is None and self.steps is None:
