@@ -10,12 +10,12 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lrexp.config.custom import require_plain_step
-from lrexp.config.schemas import AdafactorConfig, AdamWConfig, MuonConfig, ScheduleFreeConfig
+from lrexp.config.schemas import AdafactorConfig, AdamWConfig, MuonConfig, OwnOptimizerConfig, ScheduleFreeConfig
 from lrexp.config.targets import Node, call, check_keys, own_keys
 from lrexp.curves import values
 from lrexp.curves.durations import RunLength
 from lrexp.errors import InputError, ScheduleWarning, SettingError
-from lrexp.tasks.job_seed import building_for
+from lrexp.tasks.building import TaskRequest, building_for
 from lrexp.tasks.task import Task, optimizer_groups
 from lrexp.training.devices import can_fuse
 from lrexp.training.optimizer_modes import set_mode
@@ -31,11 +31,11 @@ NEWER_OPTIMIZERS = {
 }
 
 
-def build_task(node: Node, seed: int) -> Task:
+def build_task(node: Node, request: TaskRequest) -> Task:
     """Seeds the random generators, and calls the task's `_target_`."""
     check_keys("task", node)
-    seed_all(seed)
-    with building_for(seed):
+    seed_all(request.seed or 0)
+    with building_for(request):
         task = call("task", node)
     if not isinstance(task, Task):
         raise SettingError(
@@ -62,7 +62,13 @@ def build_optimizer(node: Node, prepared: PreparedTask, lr: float) -> Optimizer:
         elif _fusable(prepared) and not {"fused", "foreach", "differentiable"} & node.keys():
             node = {**node, "fused": True}
     model = {"model": prepared.task.model} if "model" in names and "model" not in node else {}
-    optimizer: Optimizer = call("optimizer", node, optimizer_groups(prepared.task, lr), lr=lr, **model)
+    groups, own = optimizer_groups(prepared.task, lr), prepared.objective.own and prepared.objective.own.optimizer
+    if own is not None:
+        own.add_keys_of_groups(groups, node)
+    trainers = {"own": own} if node["_target_"] == OwnOptimizerConfig._target_ else {}
+    optimizer: Optimizer = call("optimizer", node, groups, lr=lr, **model, **trainers)
+    if own is not None:
+        own.lend_schedule(optimizer)
     set_mode(optimizer, training=True)
     return optimizer
 

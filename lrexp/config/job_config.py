@@ -76,11 +76,11 @@ class JobConfig:
 
         return BuildCache()
 
-    def state_without_weights(self, prepared: "PreparedTask") -> "TrainState":
+    def state_without_weights(self, spec: JobSpec, prepared: "PreparedTask") -> "TrainState":
         """The job's state at step 0, for tracing its rates. Its optimizer has tensors without values."""
         from lrexp.config.prepare import state_without_weights
 
-        return state_without_weights(self.cfg, self.run_config(), prepared)
+        return state_without_weights(self.cfg, self.run_config(), spec, prepared)
 
     def optimizer_keys(self, state: "TrainState") -> str:
         """The optimizer's keys, resolved for a run of this state's length."""

@@ -11,17 +11,19 @@ from omegaconf import DictConfig
 from torch.optim import Optimizer
 
 from lrexp.config.baselines import BaselineContext, find_baselines
-from lrexp.config.build import build_optimizer, build_scheduler, build_task, schedule_warnings
+from lrexp.config.build import build_optimizer, build_scheduler, schedule_warnings
 from lrexp.config.ignored import early_floor_warnings, ignored_keys, ignores_peak
+from lrexp.config.own_settings import LENGTHS, build_seeded, task_request, with_own_settings
 from lrexp.config.resuming import changed_at, resume
 from lrexp.config.targets import Node, group_node
 from lrexp.curves.durations import RunLength
 from lrexp.curves.registry import schedule_of
-from lrexp.errors import IgnoredSetting, SettingError, suggest
+from lrexp.errors import IgnoredSetting, InputError, SettingError, suggest
 from lrexp.stepping.scheduler import CurveScheduler
 from lrexp.stepping.tracing import trace_scheduler
 from lrexp.store.records import Baseline, JobSpec
 from lrexp.store.run_folder import RunFolder
+from lrexp.tasks.building import TaskRequest
 from lrexp.training.checkpoint import ResumePoint
 from lrexp.training.config import RunConfig
 from lrexp.training.devices import pick_device
@@ -53,11 +55,15 @@ def prepare(
 
     # The task, whose data set the run's length
     task_node = group_node(cfg, "task")
-    task_key = _cache_key(task_node, config.seed)
-    if task_key not in cache.tasks:
-        task = build_task(task_node, config.seed)
-        cache.tasks[task_key] = PreparedTask(task, torch.device("cpu") if config.dry_run else device)
+    device = torch.device("cpu") if config.dry_run else device
+    task_key, request = _cache_key(task_node, config.seed), task_request(config, spec, device)
+    # The task of a user's trainer is built for one job's length and batches.
+    if task_key not in cache.tasks or cache.tasks[task_key].objective.own is not None:
+        cache.tasks.pop(task_key, None)
+        cache.tasks[task_key] = PreparedTask(build_seeded(task_node, request), device)
     prepared = cache.tasks[task_key]
+    prepared.origin = _origin(task_node, request)
+    cfg, config, spec = with_own_settings(cfg, config, spec, prepared.objective.own)
     _check_metric(config, prepared)
     cfg = with_length(cfg, config.length(prepared.train_rows))
     optimizer_node, schedule = group_node(cfg, "optimizer"), group_node(cfg, "schedule")
@@ -87,8 +93,12 @@ def prepare(
     return Trainer(state, folder, spec, cache.baselines[baselines_key], resume_point)
 
 
-def state_without_weights(cfg: DictConfig, config: RunConfig, prepared: PreparedTask) -> TrainState:
+def state_without_weights(cfg: DictConfig, config: RunConfig, spec: JobSpec, prepared: PreparedTask) -> TrainState:
     """The state at step 0 of a job with this task, for tracing its rates."""
+    if (own := prepared.objective.own) is not None:
+        if prepared.origin != _origin(group_node(cfg, "task"), task_request(config, spec, None)):
+            raise InputError("The job's trainer has other settings than the one that was built.")
+        cfg, config, _ = with_own_settings(cfg, config, spec, own)
     cfg = with_length(cfg, config.length(prepared.train_rows))
     node = group_node(cfg, "optimizer")
     with catch_warnings():
@@ -116,6 +126,11 @@ def _build_state(
     kind = schedule_of(schedule["_target_"])
     state = TrainState(config, prepared, optimizer, scheduler, kind is not None and kind.is_range_test)
     return state, [f"schedule.{w}" if isinstance(w, IgnoredSetting) else str(w) for w in caught]
+
+
+def _origin(task_node: Node, request: TaskRequest) -> str:
+    """Equal for the jobs whose trainers have the same settings and batches, whatever their lengths."""
+    return _cache_key(task_node, {key: each for key, each in request.given.items() if key not in (*LENGTHS, "seed")})
 
 
 def _cache_key(*parts: Any) -> str:
@@ -146,6 +161,6 @@ def _check_metric(config: RunConfig, prepared: PreparedTask) -> None:
         if config.dry_run:
             return
         # Only validating shows which metrics it returns.
-        known = ["train_loss", *prepared.untrained_scores(config.batch_size, config.workers)[0]]
+        known = ["train_loss", *prepared.untrained_scores(config.val_rows, config.workers)[0]]
     if metric not in known:
         raise SettingError({"metric": metric}, f"is not measured by this task. {suggest(metric, known)}")

@@ -46,6 +46,15 @@ class CustomConfig(ScheduleConfig):
 
 
 @dataclass
+class OwnScheduleConfig:
+    """The rates of your own trainer or program, scaled to lr. It is their default."""
+
+    _target_: str = "lrexp.tasks.own_optimizer.OwnSchedule"
+    name: str | None = key(None, "what the trainer's scheduler is; lrexp.run sets it")
+    tokens_per_step: int | float | None = key(None, "the tokens in an update, for durations such as 500Mtok")
+
+
+@dataclass
 class OptimizerConfig:
     """The keys that torch's AdamW and SGD share."""
 
@@ -116,6 +125,18 @@ class ScheduleFreeConfig:
 
 
 @dataclass
+class OwnOptimizerConfig:
+    """The optimizer of Task.from_trainer or Task.from_lightning, and their default. null keeps its value."""
+
+    _target_: str = "lrexp.tasks.own_optimizer.own_optimizer"
+    name: str | None = key(None, "the optimizer's class; lrexp.run sets it")
+    weight_decay: float | None = key(None, "for the groups with the highest weight decay")
+    betas: list[float] | None = key(None, "for the groups that have none of their own")
+    eps: Any = key(None, "likewise")
+    momentum: float | None = key(None, "likewise")
+
+
+@dataclass
 class DigitsConfig:
     """A 64-64-64-10 ReLU network on the UCI handwritten digits."""
 
@@ -128,6 +149,7 @@ class TextConfig:
 
     _target_: str = "lrexp.training.text.text"
     path: str | None = key(None, "a text file of up to 256 MiB; by default seven plays by Shakespeare")
+    encoding: str | None = key(None, "the file's encoding, such as cp1252; by default UTF-8, -16 or -32")
     width: int = key(64, "the size of an embedding")
     depth: int = key(2, "the number of transformer blocks")
     heads: int = key(4, "the number of attention heads, which must divide width")
@@ -142,6 +164,7 @@ class HuggingFaceConfig:
     model: str | None = key(None, "a model's name on the Hub, or its folder")
     data: str | None = key(None, "a CSV, TSV, JSON, JSON Lines, Parquet or text file")
     val_data: str | None = key(None, "a file to validate on; by default a tenth of data, up to 1,000 rows")
+    encoding: str | None = key(None, "the files' encoding, such as cp1252; by default UTF-8, -16 or -32")
     text_column: str = key("text", "the column of texts")
     label_column: str | None = key("label", "the column of classes; null trains a language model")
     max_length: int = key(128, "the most tokens in a sequence")
@@ -164,13 +187,14 @@ GROUP_SCHEMAS: dict[tuple[str, str], type] = {
     ("optimizer", "muon"): MuonConfig,
     ("optimizer", "adafactor"): AdafactorConfig,
     ("optimizer", "schedulefree"): ScheduleFreeConfig,
+    ("optimizer", "own"): OwnOptimizerConfig,
 }
 
 
 @cache
 def schedule_schemas() -> dict[str, type]:
     """Each schedule option's schema, by name. Cached, because Hydra takes two classes for two schemas."""
-    schemas: dict[str, type] = {"custom": CustomConfig}
+    schemas: dict[str, type] = {"custom": CustomConfig, "own": OwnScheduleConfig}
     for name, schedule in SCHEDULES.items():
         keys = [
             ("_target_", str, field(default=schedule.target)),

@@ -34,7 +34,7 @@ def _with_updates(job: TaskJob, built: Mapping[int, TrainState]) -> Facts:
     try:
         # Tracing uses up any scheduler that is not built in.
         if state is None or state.step or not is_built_in(state.scheduler):
-            state = job.config.state_without_weights((state or next(iter(built.values()))).prepared)
+            state = job.config.state_without_weights(job.spec, (state or next(iter(built.values()))).prepared)
         if state.range_test:  # which ends by its losses
             return job.facts
         pauses = Pauses.of(state)

@@ -20,7 +20,7 @@ class TaskRequest:
     # None outside a job
     seed: int | None = None
     # The job's values of `TASK_KEYS`, before the trainer's settings are filled in
-    keys: Mapping[str, Any] = field(default_factory=lambda: dict.fromkeys(TASK_KEYS))
+    keys: Mapping[str, Any] = field(default_factory=lambda: dict.fromkeys(TASK_KEYS) | {"epochs": 1})
     # Those of them and `seed` that the user has set. `steps` and `epochs` come together.
     given: Mapping[str, Any] = field(default_factory=dict)
     device: torch.device | None = None

@@ -110,14 +110,13 @@ class OwnOptimizer:
             groups.append({"params": list(real["params"]), **keys})
         return groups
 
-    def keys_of_groups(self) -> list[dict[str, Any]]:
-        """For each of the task's groups, the betas, eps and momentum in which it differs from `keys`."""
-        keys = [key for key in KEYS[1:] if key not in self._scheduled]
-        groups = (self.real.param_groups[index] for index in self._used)
-        return [
-            {key: group[key] for key in keys if key in group and not np.array_equal(group[key], self.keys[key])}
-            for group in groups
-        ]
+    def add_keys_of_groups(self, groups: Sequence[dict[str, Any]], keys: Mapping[str, Any]) -> None:
+        """Gives the task's groups their own betas, eps and momentum, if an optimizer with `keys` has such."""
+        for group, index in zip(groups, self._used, strict=True):
+            real = self.real.param_groups[index]
+            for key in (real.keys() & keys.keys() & set(KEYS[1:])) - self._scheduled:
+                if np.shape(real[key]) == np.shape(keys[key]) and not np.array_equal(real[key], self.keys[key]):
+                    group[key] = real[key]
 
     def copy(self, groups: Sequence[Mapping[str, Any]], keys: Mapping[str, Any]) -> Optimizer:
         """A copy on the same weights. Each group gets the `keys`, and then its own from `groups`."""

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 from lrexp.curves import values
 from lrexp.errors import InputError
 from lrexp.tasks.objective import Batch, ComputeLoss, FunctionObjective, Measure, Objective, is_pair
+from lrexp.tasks.own_setup import OwnSetup
 
 
 @dataclass(frozen=True)
@@ -193,6 +194,11 @@ def objective_of(task: Task) -> Objective:
     if isinstance(task.compute_loss, Objective):
         return task.compute_loss
     return FunctionObjective(task.loss, task.metrics or {}, task.compute_loss)
+
+
+def own_setup(task: Task) -> OwnSetup | None:
+    """What `from_trainer` or `from_lightning` has read from the user's trainer. None for any other task."""
+    return task.compute_loss.own if isinstance(task.compute_loss, Objective) else None
 
 
 def measure_modules(task: Task) -> dict[str, nn.Module]:

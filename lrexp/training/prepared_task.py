@@ -48,6 +48,8 @@ class PreparedTask:
         self.random_state = randomness.capture(device)
         # The batches of the user's own trainer, where the job follows it
         self.own_sampler = EpochSampler(own.batches, self.random_state) if own and own.batches else None
+        # The keys that it was built with, as text. Whoever builds it may set that.
+        self.origin = ""
         self._initial: list[tuple[torch.Tensor, torch.Tensor]] = []
         # What `untrained_scores` returns, once that is known
         self.untrained: tuple[Scores, Scores] | None = None

@@ -198,7 +198,7 @@ class Trainer:
         # Last, so that this validation cannot change a task that keeps state
         if result.status == "done" and self._scores_untrained:
             untrained, guessing = state.prepared.untrained_scores(
-                state.config.batch_size, state.config.workers
+                state.config.val_rows, state.config.workers
             )
             self.spec = replace(self.spec, untrained=untrained, guessing=guessing)
             self.folder.write_spec(self.spec)
@@ -220,7 +220,7 @@ class Trainer:
     def _evaluate(self) -> dict[str, float]:
         state, evaluations = self.state, self.state.history.evaluations
         with eval_weights(state):
-            scores = state.prepared.evaluate(state.config.batch_size, state.config.workers)
+            scores = state.prepared.evaluate(state.config.val_rows, state.config.workers)
         if not evaluations or evaluations[-1]["step"] != state.step:
             evaluations.append({"step": state.step, **scores})
         return scores

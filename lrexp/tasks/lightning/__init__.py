@@ -98,10 +98,9 @@ def _show_job(
     trainer: RunReport, owners: Sequence[Any], users: Any, settings: dict[str, Any], request: TaskRequest
 ) -> None:
     """Tells the module's trainer the job's length, which a hook may read from `setup` on."""
-    keys = {**request.keys, **(settings if request.follows_trainer else {}), **request.given}
-    if "steps" in request.given or users is None:
-        keys["epochs"] = None if keys["steps"] else keys["epochs"]
-    else:
+    keys = {**request.keys, **settings, **request.given} if request.follows_trainer else request.keys
+    length = "steps" if keys["steps"] else "epochs"
+    if users is not None and keys[length] == settings[length]:
         limits = {"max_steps": settings["steps"], "max_epochs": settings["epochs"]}
         trainer.limits = {name: limit for name, limit in limits.items() if limit}
     trainer.keys, trainer.accumulate_grad_batches = keys, keys["accumulate"]
@@ -132,9 +131,9 @@ def _settings_of_data(trainer: RunReport, users: Any, batches: OwnBatches, reque
     if settings["seed"] != torch.initial_seed():  # which would make all seeds one
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(settings["seed"])
-    if len(trainer.limits) == 2:
-        ends_by_epochs = per_epoch and per_epoch * trainer.limits["max_epochs"] <= trainer.limits["max_steps"]
-        settings["steps" if ends_by_epochs else "epochs"] = None
+    steps, epochs = map(trainer_settings(users).get, ("steps", "epochs"))
+    if steps and epochs:
+        settings["steps" if per_epoch and per_epoch * epochs <= steps else "epochs"] = None
     return settings
 
 
