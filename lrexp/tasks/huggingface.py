@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
+from torch.utils.data import Subset
 
 from lrexp.curves import values
 from lrexp.errors import InputError, SettingError
@@ -14,11 +15,8 @@ from lrexp.tasks.class_labels import class_names, class_numbers
 from lrexp.tasks.digits import accuracy
 from lrexp.tasks.objective import Batch, FunctionObjective
 from lrexp.tasks.task import Task
-
-if TYPE_CHECKING:
-    from lrexp.tasks.text_files import Texts
-
-Row = dict[str, Any]
+from lrexp.tasks.text_files import Texts, read_texts
+from lrexp.tasks.token_rows import TokenRows, classifier_rows, continuous_rows, language_rows
 
 # Without a validation file, one row in so many is kept for validation, and at most so many rows.
 HOLD_OUT, MAX_HELD_OUT = 10, 1000
@@ -49,6 +47,7 @@ def fine_tune(
     lora: int | None = None,
     lora_alpha: float = 8,
     lora_targets: Sequence[str] | str | None = None,
+    encoding: str | None = None,
 ) -> Task:
     """The model of this name on the file `data`. `HuggingFaceConfig` in config/schemas.py has the keys."""
     if not model or not data:
@@ -58,14 +57,13 @@ def fine_tune(
         )
     max_length = values.whole("max_length", max_length, least=2)
     rank, lora_alpha = values.whole("lora", lora or 0, least=0), values.positive("lora_alpha", lora_alpha)
-    needed = ["transformers", "pandas", *(["peft"] if rank else [])]
+    has_parquet = any(str(path).lower().endswith(".parquet") for path in (data, val_data))
+    needed = ["transformers", *(["peft"] if rank else []), *(["pandas"] if has_parquet else [])]
     if missing := [name for name in needed if find_spec(name) is None]:
         raise InputError(f"task=hf needs {' and '.join(missing)}. Run: pip install 'lrexp[hf]'")
 
-    from lrexp.tasks.text_files import read_texts  # needs pandas
-
     paths = {"data": data} if val_data is None else {"data": data, "val_data": val_data}
-    files = {key: read_texts(key, path, text_column, label_column) for key, path in paths.items()}
+    files = {key: read_texts(key, path, text_column, label_column, encoding) for key, path in paths.items()}
     labels = files["data"].labels
     classify = labels is not None
     if any((file.labels is not None) != classify for file in files.values()):
@@ -82,17 +80,18 @@ def fine_tune(
         key: _rows(file, tokenizer, max_length, classes, {key: paths[key]}) for key, file in files.items()
     }
     train, val = rows.values() if val_data is not None else _split(rows["data"], data)
-    lengths = [len(row["input_ids"]) for row in (*train, *val)]
-    _check_length(max(lengths), max_length, config, tokenizer)
+    lengths = np.concatenate([each.lengths() for each in rows.values()])
+    _check_length(lengths.max(initial=0), max_length, config, tokenizer)
 
-    network, new_layers = pretrained.load_model(model, config, classify)
+    network, new_weights = pretrained.load_model(model, config, classify)
     if rank:
-        network = pretrained.add_lora(network, rank, lora_alpha, lora_targets, classify)
+        network = pretrained.add_lora(network, rank, lora_alpha, lora_targets, classify, new_weights)
+    new_layers = sorted({name.rpartition(".")[0] or name for name in new_weights})
     kind = f"a classifier of {_listed(classes)}" if classify else "a causal language model"
     notes = [f"Training {kind} on {len(train):,} rows, and validating on {len(val):,}."]
     if new_layers:
         notes.append(f"These layers are not pretrained, and start at random: {_listed(new_layers)}.")
-    if not files["data"].is_continuous and (full := lengths.count(max_length)):
+    if not files["data"].is_continuous and (full := int((lengths == max_length).sum())):
         notes.append(f"task.max_length={max_length} is reached by {full:,} of the rows, which end there.")
     return Task(
         network,
@@ -114,33 +113,24 @@ def _set_classes(config: Any, classes: list[str]) -> list[str]:
     return classes
 
 
-def _rows(
-    file: "Texts", tokenizer: Any, max_length: int, classes: Sequence[str], source: dict[str, str]
-) -> list[Row]:
+def _rows(file: Texts, tokenizer: Any, max_length: int, classes: Sequence[str], source: dict[str, str]) -> TokenRows:
     """The file's texts as tokens, with their labels."""
     if file.labels is not None:
-        encoded = tokenizer(file.texts, truncation=True, max_length=max_length)
-        columns = {**encoded, "labels": class_numbers(file.labels, classes, source)}
-        return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
-    texts = tokenizer(file.texts, verbose=False)["input_ids"]
+        return classifier_rows(file.texts, class_numbers(file.labels, classes, source), tokenizer, max_length)
     if file.is_continuous:
-        sequences = [texts[0][start : start + max_length] for start in range(0, len(texts[0]), max_length)]
-    else:
-        end = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
-        sequences = [(tokens if tokens[-1:] == end else tokens + end)[:max_length] for tokens in texts]
-    # A single token leaves nothing to predict.
-    return [{"input_ids": tokens, "labels": tokens} for tokens in sequences if len(tokens) > 1]
+        return continuous_rows(file.texts[0], tokenizer, max_length)
+    return language_rows(file.texts, tokenizer, max_length)
 
 
-def _split(rows: list[Row], path: str) -> tuple[list[Row], list[Row]]:
+def _split(rows: TokenRows, path: str) -> tuple[Subset[Any], Subset[Any]]:
     """The training rows and the validation rows, which are the same for every seed."""
     if len(rows) < 2:
         raise SettingError(
             {"data": path}, "leaves nothing for validation. Give a longer file, or task.val_data."
         )
     size = min(max(len(rows) // HOLD_OUT, 1), MAX_HELD_OUT)
-    order = np.random.RandomState(0).permutation(len(rows))
-    return [rows[index] for index in order[size:]], [rows[index] for index in order[:size]]
+    order: Any = np.random.RandomState(0).permutation(len(rows))
+    return Subset(rows, order[size:]), Subset(rows, order[:size])
 
 
 def _check_length(longest: int, max_length: int, config: Any, tokenizer: Any) -> None:

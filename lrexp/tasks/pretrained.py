@@ -82,7 +82,7 @@ def padding_collator(tokenizer: Any, classify: bool) -> Any:
 
 
 def load_model(name: str, config: Any, classify: bool) -> tuple[Any, list[str]]:
-    """The model in float32, and the names of its layers that have no pretrained weights."""
+    """The model in float32, and the names of its weights that are not pretrained."""
     library = _transformers()
     auto = library.AutoModelForSequenceClassification if classify else library.AutoModelForCausalLM
     with _loading(name) as source:
@@ -94,12 +94,11 @@ def load_model(name: str, config: Any, classify: bool) -> tuple[Any, list[str]]:
             trust_remote_code=False,
         )
     resized = (each if isinstance(each, str) else each[0] for each in found["mismatched_keys"])
-    new = {weight.rpartition(".")[0] or weight for weight in (*found["missing_keys"], *resized)}
-    return model.float(), sorted(new)
+    return model.float(), sorted({*found["missing_keys"], *resized})
 
 
-def add_lora(model: Any, rank: int, alpha: float, targets: Sequence[str] | str | None, classify: bool) -> Any:
-    """The model with LoRA adapters, and all else frozen but a classifier's head."""
+def add_lora(model: Any, rank: int, alpha: float, targets: Sequence[str] | str | None, classify: bool, new_weights: Sequence[str]) -> Any:
+    """The model with LoRA adapters, and all else frozen but a classifier's head and the new weights."""
     import peft
 
     config = peft.LoraConfig(
@@ -110,14 +109,25 @@ def add_lora(model: Any, rank: int, alpha: float, targets: Sequence[str] | str |
         fan_in_fan_out=any(isinstance(module, _transformers().Conv1D) for module in model.modules()),
         task_type="SEQ_CLS" if classify else "CAUSAL_LM",
     )
+    # peft knows a head only by the names classifier and score, and BART's has another.
+    body = set(model.base_model.parameters())
+    trained = {
+        weight
+        for name, weight in model.named_parameters()
+        if name in new_weights or (classify and weight not in body)
+    }
     try:
-        return peft.get_peft_model(model, config)
+        adapted = peft.get_peft_model(model, config)
     except ValueError as error:
         names = dict.fromkeys(name.rpartition(".")[2] for name in _linear_layers(model))
         raise SettingError(
             {"lora_targets": targets},
             f"names no layers that LoRA can adapt. Give all-linear, or a list from: {', '.join(names)}.",
         ) from error
+    for name, weight in adapted.named_parameters():
+        if weight in trained and ".original_module." not in name:  # of which peft trains a copy
+            weight.requires_grad_(True)
+    return adapted
 
 
 def _linear_layers(module: nn.Module, prefix: str = "") -> list[str]:

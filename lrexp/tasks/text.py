@@ -12,8 +12,8 @@ from torch.utils.data import TensorDataset
 
 from lrexp.curves import values
 from lrexp.errors import SettingError
-from lrexp.readers.parsing.text import decode
 from lrexp.tasks.digits import accuracy
+from lrexp.tasks.plain_text import read_text
 from lrexp.tasks.task import Task
 
 DATA = Path(__file__).parent / "data" / "shakespeare.txt.xz"
@@ -67,7 +67,7 @@ def next_character_loss(output: Tensor, target: Tensor) -> Tensor:
     return functional.cross_entropy(output.flatten(0, 1), target.flatten())
 
 
-def _read(path: str | None) -> str:
+def _read(path: str | None, encoding: str | None) -> str:
     if path is None:
         return lzma.decompress(DATA.read_bytes()).decode()
     file = Path(path).expanduser()
@@ -76,13 +76,9 @@ def _read(path: str | None) -> str:
             raise SettingError(
                 {"path": path}, f"is over the limit of {MAX_BYTES // 2**20} MiB. Give a part of it."
             )
-        data = file.read_bytes()
+        return read_text("path", path, encoding)
     except OSError as error:
         raise SettingError({"path": path}, f"cannot be read: {error.strerror}. Give a text file.") from error
-    found = decode(data)
-    if found is None or "\0" in found:
-        raise SettingError({"path": path}, "is not plain text. Unpack it, or save it as UTF-8.")
-    return found.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _check_size(width: int, depth: int, heads: int, context: int) -> None:
@@ -99,7 +95,7 @@ def _check_size(width: int, depth: int, heads: int, context: int) -> None:
         )
 
 
-def text(path: str | None = None, width: int = 64, depth: int = 2, heads: int = 4, context: int = 32) -> Task:
+def text(path: str | None = None, width: int = 64, depth: int = 2, heads: int = 4, context: int = 32, encoding: str | None = None) -> Task:
     """A GPT on the file at `path`, or on Shakespeare. `TextConfig` in config/schemas.py has the keys."""
     width, depth = values.whole("width", width), values.whole("depth", depth)
     heads, context = values.whole("heads", heads), values.whole("context", context)
@@ -108,7 +104,7 @@ def text(path: str | None = None, width: int = 64, depth: int = 2, heads: int = 
             {"width": width, "heads": heads}, "do not fit. Give a width that the heads divide."
         )
     _check_size(width, depth, heads, context)
-    points = np.frombuffer(_read(path).encode("utf-32-le"), np.uint32)
+    points = np.frombuffer(_read(path, encoding).encode("utf-32-le"), np.uint32)
     # Each character's place in the sorted alphabet. np.unique would sort the whole text.
     codes = (np.bincount(points, minlength=1) > 0).cumsum(dtype=np.int64)[points] - 1
     if len(codes) <= 2 * context:

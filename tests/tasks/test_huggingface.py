@@ -1,6 +1,7 @@
 """`task=hf`, on tiny models from a folder."""
 
 import json
+import lzma
 import shutil
 
 import numpy as np
@@ -9,8 +10,9 @@ import torch
 from pytest import approx
 
 from lrexp.analysis.range_test import suggest_rate
-from lrexp.tasks import huggingface
+from lrexp.tasks import huggingface, token_rows
 from lrexp.tasks.huggingface import fine_tune
+from lrexp.tasks.text import DATA
 from tests.launch.same_folders import both, shared_steps
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots", "offline")]
@@ -64,13 +66,51 @@ def test_a_text_file_is_cut_into_sequences(tiny, tmp_path):
     assert [row["input_ids"] for row in task.train] == [[5, 4, 6, 7], [8, 5, 4, 6], [7, 8]]
 
 
+@pytest.mark.parametrize("kind", ["bytes", "sentencepiece", "wordpiece"])
+def test_tokenizing_in_parts_gives_the_tokens_of_the_whole_text(kind, monkeypatch):
+    import tokenizers
+    import transformers
+
+    plays = lzma.decompress(DATA.read_bytes()).decode()[:12_000]
+    text = plays + "  \n\n\t" + "日本語の文章です" * 150 + plays[:900]
+    trained = {
+        "bytes": tokenizers.ByteLevelBPETokenizer,
+        "sentencepiece": tokenizers.SentencePieceBPETokenizer,
+        "wordpiece": tokenizers.BertWordPieceTokenizer,
+    }[kind]()
+    trained.train_from_iterator([text], vocab_size=600, show_progress=False)
+    trained.post_processor = tokenizers.processors.TemplateProcessing("A $0 B", None, [("A", 1), ("B", 2)])
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer)
+    monkeypatch.setattr(token_rows, "PART", 333)
+    whole = tokenizer(text)["input_ids"]
+    rows = token_rows.continuous_rows(text, tokenizer, 10**6)
+    assert rows[0]["input_ids"] == whole
+    rows = token_rows.classifier_rows([text, "to be"], [0, 1], tokenizer, 20)
+    expected = [{**tokenizer(each, truncation=True, max_length=20)} for each in (text, "to be")]
+    assert list(rows) == [{**row, "labels": label} for label, row in enumerate(expected)]
+
+
+def test_lora_trains_a_head_that_peft_does_not_know(tiny, reviews, tmp_path):
+    import transformers
+
+    shutil.copytree(tiny["bert"], tmp_path / "bart")
+    sizes = {f"{side}_{key}": 2 for side in ("encoder", "decoder") for key in ("attention_heads", "ffn_dim")}
+    config = transformers.BartConfig(vocab_size=10, d_model=8, encoder_layers=1, decoder_layers=1, **sizes)
+    transformers.BartModel(config).save_pretrained(tmp_path / "bart")
+    model = fine_tune(str(tmp_path / "bart"), str(reviews), lora=2).model
+    trained = [name for name, each in model.named_parameters() if each.requires_grad and "lora_" not in name]
+    assert [name.split("classification_head.")[1] for name in trained] == [
+        f"{layer}.{part}" for layer in ("dense", "out_proj") for part in ("weight", "bias")
+    ]
+
+
 def test_the_seed_changes_the_head_and_not_the_split(tiny, reviews):
     tasks = []
     for seed in (0, 1):
         np.random.seed(seed)
         torch.manual_seed(seed)
         tasks.append(fine_tune(str(tiny["bert"]), str(reviews)))
-    assert tasks[0].val == tasks[1].val
+    assert list(tasks[0].val) == list(tasks[1].val)
     assert not torch.equal(*(task.model.classifier.weight for task in tasks))
 
 
