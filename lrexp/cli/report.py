@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     sweep = _read(folders, arguments)
     if not sweep.jobs:
         raise InputError(f"{' and '.join(map(str, arguments.folders))} holds no job: none was started.")
-    lone = len(folders) == 1 and not sweep.has_logs
+    lone = len(folders) == 1 and not sweep.has_logs and list(sweep.paths) == folders
     in_place = lone and (arguments.out is None or arguments.out.resolve() == folders[0])
     out = folders[0] if in_place else arguments.out or Path(f"outputs/{datetime.now():%Y-%m-%d/%H-%M-%S-%f}")
     if not in_place and (is_sweep(out) or RunFolder(out).has(ORIGIN)):
@@ -89,7 +89,7 @@ def _read(paths: Sequence[Path], arguments: argparse.Namespace) -> Sweep:
     if arguments.out is not None:  # which a glob matches too, once it has been made
         runs = [run for run in runs if run.checked or run.path != arguments.out.resolve()]
     if not runs:
-        return read_sweeps(paths, arguments.metric, arguments.metric_mode)
+        return read_sweeps(own or paths, arguments.metric, arguments.metric_mode)
     if not own and not any(run.checked for run in runs):
         raise InputError(f"There is no run, sweep or log to report on. {runs[0].error}")
     return join_runs(own, runs, arguments.metric, arguments.metric_mode, arguments.rank_stopped)

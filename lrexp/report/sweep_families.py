@@ -12,7 +12,7 @@ from lrexp.sweeps.verdict import Verdict
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class StyledFamily:
     """The settings that differ only in their peak."""
 
     # Such as "cosine, warmup=5%". Empty if the peak is the only swept key.
@@ -30,7 +30,7 @@ class Family:
         return sorted(self.settings, key=lambda setting: setting.peak or 0)
 
 
-def families_of(sweep: Sweep, verdict: Verdict) -> list[Family]:
+def families_of(sweep: Sweep, verdict: Verdict) -> list[StyledFamily]:
     """The families, the best first. Each range test follows as a family of its own, without a score."""
     grouped: dict[str, list[Setting]] = {best.family: [best] for best in verdict.best_per_family}
     for setting in verdict.settings:
@@ -40,7 +40,7 @@ def families_of(sweep: Sweep, verdict: Verdict) -> list[Family]:
     for job in sweep.jobs:
         if job.spec.range_test and job.folder.has(TRACE):
             named.append((short_label(sweep.values(job)) or f"job {job.name}", [Setting({}, [job], {}, [])]))
-    return [Family(name, Style.numbered(index), each) for index, (name, each) in enumerate(named)]
+    return [StyledFamily(name, Style.numbered(index), each) for index, (name, each) in enumerate(named)]
 
 
 def short_label(values: dict[str, Any]) -> str:

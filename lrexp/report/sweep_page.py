@@ -8,9 +8,16 @@ from lrexp.report import check_wording
 from lrexp.report.charts import COLOURS, Chart, Style
 from lrexp.report.pages import write_page
 from lrexp.report.sweep_curves import Curves, overlaid, read_curves, side_by_side
-from lrexp.report.sweep_families import Family, families_of, job_to_draw, outcome, peak_label
+from lrexp.report.sweep_families import StyledFamily, families_of, job_to_draw, outcome, peak_label
 from lrexp.report.sweep_plots import peak_chart
-from lrexp.report.sweep_wording import families_table, headline, jobs_table, settings_table
+from lrexp.report.sweep_wording import (
+    families_table,
+    has_families,
+    has_seeds,
+    headline,
+    jobs_table,
+    settings_table,
+)
 from lrexp.report.winner import ways_to_use
 from lrexp.store.run_folder import REPORT
 from lrexp.sweeps.settings import Setting, as_overrides
@@ -65,8 +72,6 @@ def write_sweep_report(sweep: Sweep, verdict: Verdict, path: Path) -> Path:
             charts = overlaid([(curves[each.best], each.style) for each in drawn])
             by_step.append(Figure(*ranks, _legend(drawn, verdict), charts))
 
-    has_families = verdict.best is not None and 1 < len(verdict.best_per_family) < len(verdict.settings)
-    has_seeds = verdict.best is not None and any(len(setting.jobs) > 1 for setting in verdict.settings)
     return write_page(
         path / REPORT,
         "sweep.html",
@@ -79,9 +84,9 @@ def write_sweep_report(sweep: Sweep, verdict: Verdict, path: Path) -> Path:
         by_step=by_step,
         every_peak=[(each, cards) for each in families if (cards := _cards(each, curves, verdict))],
         not_drawn=len(traced) - len(curves),
-        best_per_family=has_families and families_table(verdict),
+        best_per_family=has_families(verdict) and families_table(verdict),
         family_styles=[styles[id(each.jobs[0])] for each in verdict.best_per_family],
-        settings=has_seeds and settings_table(verdict, verdict.settings),
+        settings=has_seeds(verdict) and settings_table(verdict, verdict.settings),
         setting_styles=[styles[id(each.jobs[0])] for each in verdict.settings],
         ranking=jobs_table(sweep),
         job_styles=[styles.get(id(job)) for job in sweep.ranked()],
@@ -91,14 +96,14 @@ def write_sweep_report(sweep: Sweep, verdict: Verdict, path: Path) -> Path:
     )
 
 
-def _legend(families: Sequence[Family], verdict: Verdict) -> list[tuple[Style, str, str]]:
+def _legend(families: Sequence[StyledFamily], verdict: Verdict) -> list[tuple[Style, str, str]]:
     return [
         (each.style, each.name, ": ".join(filter(None, [peak_label(each.best), outcome(each.best, verdict)])))
         for each in families
     ]
 
 
-def _cards(family: Family, curves: Mapping[Setting, Curves], verdict: Verdict) -> list[Card]:
+def _cards(family: StyledFamily, curves: Mapping[Setting, Curves], verdict: Verdict) -> list[Card]:
     """A card for each of the family's peaks, the lowest first. Empty if only its best one is drawn."""
     drawn = [setting for setting in family.by_peak if setting in curves]
     if drawn in ([], [family.best]):

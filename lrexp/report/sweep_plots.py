@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from lrexp.report.charts import PADDING, Axis, Chart, Line, Point, as_number
-from lrexp.report.sweep_families import Family, outcome, peak_label
-from lrexp.sweeps.metric import ACCURACIES, Metric
+from lrexp.report.sweep_families import StyledFamily, outcome, peak_label
+from lrexp.sweeps.metric import Metric
 from lrexp.sweeps.settings import Setting
 from lrexp.sweeps.verdict import Verdict
 
@@ -23,7 +23,7 @@ ZOOM = 2.5
 FAR = 30
 
 
-def peak_chart(families: Sequence[Family], verdict: Verdict) -> Chart | None:
+def peak_chart(families: Sequence[StyledFamily], verdict: Verdict) -> Chart | None:
     """A line for each family, through its mean at each peak.
 
     None if none of them is ranked, or fewer than two peaks were tried.
@@ -107,7 +107,7 @@ def _score_axis(families: Sequence[Sequence[Setting]], metric: Metric) -> Axis:
     scaled, core = (np.log(each) if log else np.array(each) for each in (scores, needed))
     shown = scores[np.abs(scaled - core[0]) <= ZOOM * np.ptp(core)] if np.ptp(core) else scores
     low, high = min(shown.min(), *needed), max(shown.max(), *needed)
-    if metric.name.endswith(ACCURACIES) and 0 <= low <= high <= 1:
+    if metric.is_share and 0 <= low <= high <= 1:
         if low == high:  # The usual margin around a single value could pass 100%.
             low, high = max(low - 0.01, 0), min(high + 0.01, 1)
         return Axis.covering(low, high, 9, label=lambda share: f"{as_number(100 * share)}%")

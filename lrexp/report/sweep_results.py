@@ -4,7 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from lrexp.report.sweep_page import write_sweep_report
-from lrexp.report.sweep_wording import Table, families_table, headline, jobs_table, settings_table
+from lrexp.report.sweep_wording import (
+    Table,
+    families_table,
+    has_families,
+    has_seeds,
+    headline,
+    jobs_table,
+    settings_table,
+)
 from lrexp.report.winner import ways_to_use
 from lrexp.store.commands import printable, shown_path
 from lrexp.sweeps.summary import write_summary
@@ -27,11 +35,10 @@ def write_sweep_results(sweep: Sweep, path: Path) -> None:
         print(printable(verdict.more_trials))
     if verdict.next_sweep:
         print(f"  {verdict.next_sweep}")
-    if verdict.best is not None and any(len(setting.jobs) > 1 for setting in verdict.settings):
-        has_families = 1 < len(verdict.best_per_family) < len(verdict.settings)
-        if has_families:
+    if has_seeds(verdict):
+        if has_families(verdict):
             _print_table("Each at its own best peak:", families_table(verdict))
-        if not (has_families and sweep.is_search):  # whose rounds have shown the other peaks
+        if not (has_families(verdict) and sweep.is_search):  # whose rounds have shown the other peaks
             _print_table("All settings:", settings_table(verdict, verdict.settings))
         others = [job for job in sweep.jobs if job.spec.range_test or job.result.status == "failed"]
         if sweep.has_logs:  # for which run has which setting

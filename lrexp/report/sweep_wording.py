@@ -3,7 +3,7 @@
 from statistics import stdev
 
 from lrexp.sweeps.caveats import first_few
-from lrexp.sweeps.metric import show_score
+from lrexp.sweeps.metric import show_scores
 from lrexp.sweeps.settings import Setting
 from lrexp.sweeps.summary import as_text
 from lrexp.sweeps.sweep import Sweep
@@ -20,48 +20,55 @@ def headline(sweep: Sweep, verdict: Verdict) -> str:
         found = sorted(filter(None, (job.result.extras.get("suggested_lr") for job in sweep.jobs)))
         peaks = " to ".join(dict.fromkeys(f"{rate:.2g}" for rate in found[:1] + found[-1:]))
         return f"Range tests are not ranked. They suggest {f'a peak of {peaks}' if found else 'no peak'}."
-    if best is None:
+    if not verdict.has_scores:
         return f"Nothing can be ranked: no setting has a {metric.name} for all of its seeds."
+    if best is None:
+        unlearnt = "no-learning" in verdict.warnings
+        return f"No winner: {'nothing was learnt' if unlearnt else 'the jobs cannot be compared'}."
     seeds = f" over {len(best.scores)} seeds" if len(best.scores) > 1 else ""
     opening = f"Best: {best.label}, with {metric.name} {metric.show(best.mean)}{seeds}"
-    if sweep.is_search:
-        return _search_headline(verdict, best, opening)
-    if verdict.tied:
-        caution = " Two seeds tie even large gaps: add a third." if len(best.scores) == 2 else ""
-        return f"{opening}. Tied with it: {first_few([setting.label for setting in verdict.tied])}.{caution}"
-    several = sum(setting.mean is not None for setting in verdict.settings) > 1
-    clear = several and "single-seed" not in verdict.warnings
-    others = "ranked setting" if any(each.unscored for each in verdict.settings) else "setting"
-    return f"{opening}, ahead of every other {others} by more than the noise." if clear else f"{opening}."
-
-
-def _search_headline(verdict: Verdict, best: Setting, opening: str) -> str:
-    """The headline of `lr=auto`, which compares each family at its best peak."""
-    others = [setting for setting in verdict.best_per_family[1:] if setting.mean is not None]
-    tied = [setting.label for setting in others if setting in verdict.tied]
-    behind = [setting.family for setting in others if setting not in verdict.tied]
-    trailing = (
-        "Behind, perhaps by chance" if "single-seed" in verdict.warnings else "Behind by more than the noise"
-    )
-    lowest, highest = verdict.good_peaks[best.family]
+    is_measured = verdict.ranking.noise is not None
+    if (
+        is_measured
+        and not verdict.tied
+        and not has_families(verdict)
+        and verdict.settings[1].mean is not None
+    ):
+        others = "ranked setting" if any(each.unscored for each in verdict.settings) else "setting"
+        return f"{opening}, ahead of every other {others} by more than the noise."
+    rivals = [each for each in verdict.best_per_family[1:] if each.mean is not None]
+    tied = sorted(verdict.tied, key=lambda setting: setting not in rivals)
+    behind = [each.family for each in rivals if each not in tied and has_families(verdict)]
+    trailing = "Behind by more than the noise" if is_measured else "Behind, perhaps by chance"
+    lowest, highest = verdict.good_peaks.get(best.family, (0, 0))
     sentences = [
         f"{opening}.",
         lowest < highest and f"Peaks from {lowest:g} to {highest:g} are about as good.",
-        tied and f"Tied with it: {first_few(tied)}.",
+        tied and f"Tied with it: {first_few([setting.label for setting in tied])}.",
+        tied and is_measured and len(best.scores) == 2 and "Two seeds tie even large gaps: add a third.",
         behind and f"{trailing}: {first_few(behind)}.",
     ]
     return " ".join(each for each in sentences if isinstance(each, str))
 
 
+def has_families(verdict: Verdict) -> bool:
+    """True if several families are ranked, and some of them at several peaks."""
+    return verdict.has_scores and 1 < len(verdict.best_per_family) < len(verdict.settings)
+
+
+def has_seeds(verdict: Verdict) -> bool:
+    """True if settings are ranked, and some of them by several jobs."""
+    return verdict.has_scores and any(len(setting.jobs) > 1 for setting in verdict.settings)
+
+
 def families_table(verdict: Verdict) -> Table:
-    """A row for each family's best setting. After a search, also its good peaks and its number of jobs."""
+    """A row for each family's best setting, with its good peaks and its number of jobs."""
     header, *rows = settings_table(verdict, verdict.best_per_family)
-    if verdict.good_peaks:
-        header[-1:-1] = ["good peaks", "jobs"]
-        for row, best in zip(rows, verdict.best_per_family, strict=True):
-            peaks = dict.fromkeys(f"{peak:g}" for peak in verdict.good_peaks.get(best.family, ()))
-            jobs = sum(len(each.jobs) for each in verdict.settings if each.family == best.family)
-            row[-1:-1] = [" to ".join(peaks) or "-", str(jobs)]
+    header[-1:-1] = ["good peaks", "jobs"]
+    for row, best in zip(rows, verdict.best_per_family, strict=True):
+        peaks = dict.fromkeys(f"{peak:g}" for peak in verdict.good_peaks.get(best.family, ()))
+        jobs = sum(len(each.jobs) for each in verdict.ranking.families[best.family])
+        row[-1:-1] = [" to ".join(peaks) or "-", str(jobs)]
     return [header, *rows]
 
 
@@ -83,6 +90,7 @@ def _remarks(verdict: Verdict, setting: Setting) -> str:
     edge = verdict.edge(setting) if setting in verdict.best_per_family else None
     parts = [
         "best" if setting is verdict.best else "tied" if setting in verdict.tied else "",
+        "as it is" if setting is verdict.current else "",
         setting.why_unranked if setting.mean is None else "",
         f"its {edge} peak" if edge else "",
     ]
@@ -93,13 +101,13 @@ def jobs_table(sweep: Sweep) -> Table:
     """A row for each job, the best first, with its status and its metrics."""
     measured = (name for job in sweep.jobs for name, value in job.result.metrics.items() if value is not None)
     names = sorted(dict.fromkeys([sweep.metric.name, *measured]), key=lambda name: name == "train_loss")
-    if sweep.has_logs:
+    if sweep.has_logs or sweep.program:
         names = _main_metrics(sweep)
     extras = list(dict.fromkeys(name for job in sweep.jobs for name in job.result.extras))
     rows = [["rank", "job", *sweep.keys, "status", *names, *extras, *["findings"] * sweep.has_logs]]
-    for rank, job in enumerate(sweep.ranked(), start=1):
-        found = {**job.result.metrics, **job.result.extras}
-        scores = (show_score(name, found.get(name)) for name in (*names, *extras))
+    jobs = sweep.ranked()
+    columns = [show_scores(name, (job.result for job in jobs)) for name in (*names, *extras)]
+    for rank, (job, *scores) in enumerate(zip(jobs, *columns, strict=True), start=1):
         place = "-" if sweep.score(job) is None else str(rank)
         values = ("-" if x is None and job.logged else as_text(x) for x in sweep.values(job).values())
         findings = [", ".join(job.faults)] * sweep.has_logs

@@ -2,7 +2,7 @@
 
 from lrexp.analysis.plural import pluralize
 from lrexp.store.records import JobSpec, Notes, Result
-from lrexp.sweeps.metric import show_score
+from lrexp.sweeps.metric import show_scores
 
 
 def outcome(result: Result, spec: JobSpec) -> str:
@@ -15,7 +15,7 @@ def outcome(result: Result, spec: JobSpec) -> str:
     if result.status != "done":
         return f"{result.status} after {steps}" if result.steps else result.status
     measured = sorted(result.metrics.items(), key=lambda item: item[0] == "train_loss")
-    scores = ", ".join(f"{name} {show_score(name, value)}" for name, value in measured if value is not None)
+    scores = ", ".join(f"{name} {show_scores(name, [result])[0]}" for name, x in measured if x is not None)
     return f"{scores} after {steps} ({result.seconds:.1f} s on {result.device})"
 
 

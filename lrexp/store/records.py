@@ -86,6 +86,8 @@ class JobSpec:
     total_steps: int | None = None
     range_test: bool = False
     warnings: list[str] = field(default_factory=list)
+    # What of the user's set-up was replaced, in sentences
+    replaced: list[str] = field(default_factory=list)
     val_checksum: int | None = None
     # The keys that changed when the run was resumed, so that it is not what its config gives from step 0.
     # Each has the step of its last change. None where an older release did not record that.

@@ -38,6 +38,10 @@ class LaunchSpec:
     seeds: list[int] | None = None
     # The command after `--`, with its secrets masked. Empty for a sweep of a task.
     program: list[str] = field(default_factory=list)
+    # The jobs that a search plans to run at once
+    slots: int = 1
+    # The key that holds the peak learning rate. In a user's own Hydra app it may be `model.lr`.
+    peak_key: str = "lr"
 
     @property
     def can_resume(self) -> bool:

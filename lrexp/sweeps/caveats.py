@@ -1,4 +1,4 @@
-"""Warnings that a sweep's ranking may not compare like with like.
+"""What makes a sweep's comparison unfair, and warnings that it may not compare like with like.
 
 Each private check returns its warning, or nothing if it does not apply.
 """
@@ -6,6 +6,7 @@ Each private check returns its warning, or nothing if it does not apply.
 from collections import defaultdict
 from collections.abc import Sequence
 
+from lrexp.sweeps.ranking import Ranking
 from lrexp.sweeps.settings import Setting
 from lrexp.sweeps.sweep import JobRecord, Sweep, name_jobs
 
@@ -18,15 +19,25 @@ TASK_KEYS = [
 ]
 
 
-def ranking_caveats(sweep: Sweep, settings: Sequence[Setting]) -> dict[str, str]:
+def unfair_comparisons(sweep: Sweep, ranked: Sequence[Setting]) -> dict[str, str]:
+    """The reasons why none of these settings can be called the winner, by their warning's id."""
+    jobs = [job for setting in ranked for job in setting.jobs if job.result.status == "done"]
+    found = {"different-tasks": _different_data(jobs, sweep.metric.name), "changed-mid-run": None}
+    if len(ranked) > 1 and len({bool(job.spec.changed_at) for job in jobs}) > 1:
+        found["changed-mid-run"] = _changed_mid_run(jobs)
+    return {name: message for name, message in found.items() if message}
+
+
+def ranking_caveats(sweep: Sweep, ranking: Ranking) -> dict[str, str]:
     """The message of each warning that applies, by the warning's id."""
+    settings = ranking.settings
     ranked = [setting for setting in settings if setting.mean is not None]
     jobs = [job for setting in ranked for job in setting.jobs if job.result.status == "done"]
     found = {
         "incomplete": _incomplete(sweep, settings),
         "unreadable": _unreadable(sweep),
         "no-validation": _no_validation(sweep, jobs),
-        "unequal-seeds": _unequal_seeds(sweep, ranked),
+        "unequal-seeds": _unequal_seeds(sweep, ranking),
         "unequal-budget": _unequal_budget(jobs),
         "different-tasks": _different_tasks(jobs, sweep.metric.name),
         "changed-mid-run": _changed_mid_run(jobs) or _resumed_unrecorded(jobs),
@@ -81,14 +92,13 @@ def _no_validation(sweep: Sweep, jobs: Sequence[JobRecord]) -> str | None:
     return "No validation metric was found, so this ranks the training loss, which cannot show overfitting."
 
 
-def _unequal_seeds(sweep: Sweep, ranked: Sequence[Setting]) -> str | None:
-    """The settings ran with different seeds. A search allows for that, if they have one in common."""
-    seeds = {frozenset(setting.scores) for setting in ranked}
-    if len(seeds) < 2 or (sweep.has_logs and "seed" not in sweep.keys):
+def _unequal_seeds(sweep: Sweep, ranking: Ranking) -> str | None:
+    """The settings have no seed in common, so the ranking cannot take out the luck of a seed."""
+    if ranking.is_paired or (sweep.has_logs and "seed" not in sweep.keys):
         return None
-    if sweep.is_search and frozenset.intersection(*seeds):
+    if sum(setting.mean is not None for setting in ranking.settings) < 2:
         return None
-    return "The settings did not all run with the same seeds, so the winner may only have had luckier ones."
+    return "The settings have no seed in common, so a seed's luck counts as noise. The same seeds show more."
 
 
 def _unequal_budget(jobs: Sequence[JobRecord]) -> str | None:
@@ -101,6 +111,23 @@ def _unequal_budget(jobs: Sequence[JobRecord]) -> str | None:
     }
     if unequal := [name for name, values in budgets.items() if len(values) > 1]:
         return f"The jobs differ in {' and in '.join(unequal)}, so the winner may only have trained on more."
+    return None
+
+
+def _different_data(jobs: Sequence[JobRecord], metric: str) -> str | None:
+    """The jobs of one seed were validated on different data, and not on one set of labelled rows."""
+    by_seed = defaultdict(list)
+    for job in jobs:
+        if job.spec.val_checksum:
+            by_seed[job.seed].append(job.spec)
+    for specs in by_seed.values():
+        # Another tokenizer or image size changes the inputs, but leaves the question the same.
+        same_labels = all(spec.guessing and spec.guessing == specs[0].guessing for spec in specs)
+        if len({spec.val_checksum for spec in specs}) > 1 and not same_labels:
+            return (
+                f"The jobs were validated on different data, so their {metric} cannot be compared. "
+                "Give them the same validation data, or rank the jobs of each by naming only their folders."
+            )
     return None
 
 
@@ -124,7 +151,7 @@ def _changed_mid_run(jobs: Sequence[JobRecord]) -> str | None:
     if not changed:
         return None
     keys = dict.fromkeys(key for job in changed for key in job.spec.changed_at or ())
-    unlike = ", and are ranked against jobs that do" if len(changed) < len(jobs) else ""
+    unlike = ", unlike the others" if len(changed) < len(jobs) else ""
     warmup = (
         " A new length keeps the old warm-up's steps." if keys.keys() & {"steps", "tokens", "epochs"} else ""
     )

@@ -2,13 +2,13 @@
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cache
 
 from lrexp.curves import values
 from lrexp.errors import SettingError
 from lrexp.store.records import Result
-
-ACCURACIES = ("_accuracy", "_acc", "/acc")
 
 # Each of these matches one word of a name.
 LOSS = re.compile(r"(log)?loss(es)?")
@@ -19,6 +19,7 @@ HIGHER_IS_BETTER = re.compile(
     r"(m?acc|accuracy|m?ap|(sacre)?bleu|rouge|ndcg|hits)\d*|rougel(sum)?|f1|(roc)?auc|auroc|auprc|m?iou|m?dice"
     r"|psnr|ssim|precision|recall|r2|mcc|matthews|pearsonr?|spearmanr?|mrr|exact|likelihood"
 )
+ACCURACY = re.compile(r"acc\d*|accuracy|top\d+")
 # It names an accuracy unless another word says more, as in `top1_error`.
 TOP_K = re.compile(r"top\d*")
 # After a metric's word, these make it another quantity: `loss_scale`, `acc_std`, `acc_at_best_loss`.
@@ -35,6 +36,7 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]{2})", " ", name).lower())
 
 
+@cache
 def higher_is_better(name: str) -> bool | None:
     """Whether a higher value of the metric is better. None if its name leaves that in doubt."""
     words = words_of(name)
@@ -57,12 +59,19 @@ def higher_is_better(name: str) -> bool | None:
     return bool(higher)
 
 
+def is_accuracy(name: str) -> bool:
+    """True for a name such as `val_accuracy`, `val/acc1` or `eval_top5`."""
+    return bool(higher_is_better(name)) and any(map(ACCURACY.fullmatch, words_of(name)))
+
+
 @dataclass(frozen=True)
 class Metric:
     """A field of a job's result, such as `val_loss`, and whether higher is better."""
 
     name: str
     maximise: bool
+    # The score of a perfect model, if the metric is a share: 100 for an accuracy in percent
+    perfect: float = 1.0
 
     @classmethod
     def of(cls, name: str, mode: str) -> "Metric":
@@ -76,6 +85,16 @@ class Metric:
             )
         return cls(name, maximise)
 
+    def on_scale_of(self, results: Iterable[Result]) -> "Metric":
+        """The metric on one scale for all these results. An accuracy over 1 shows that all are in percent."""
+        in_percent = is_accuracy(self.name) and any((x.metrics.get(self.name) or 0) > 1 for x in results)
+        return replace(self, perfect=100.0 if in_percent else 1.0)
+
+    @property
+    def is_share(self) -> bool:
+        """True for an accuracy from 0 to 1, which is shown as a percentage."""
+        return is_accuracy(self.name) and self.perfect == 1
+
     def value(self, result: Result) -> float | None:
         """The job's score. None if the job did not finish, or its score is missing or not finite."""
         value = result.metrics.get(self.name) if result.status == "done" else None
@@ -86,12 +105,14 @@ class Metric:
         return math.inf if value is None else -value if self.maximise else value
 
     def show(self, value: float | None) -> str:
-        """The score, formatted for a table."""
-        return show_score(self.name, value)
+        """An accuracy as a percentage, any other score to four digits, and a missing one as "-"."""
+        if value is None:
+            return "-"
+        return f"{value:.1%}" if self.is_share and value <= 1 else f"{value:.4g}"
 
 
-def show_score(name: str, value: float | None) -> str:
-    """An accuracy as a percentage, any other score to four digits, and a missing one as "-"."""
-    if value is None:
-        return "-"
-    return f"{value:.1%}" if name.endswith(ACCURACIES) and value <= 1 else f"{value:.4g}"
+def show_scores(name: str, results: Iterable[Result]) -> list[str]:
+    """Each result's value of a metric as text, all on one scale."""
+    results = list(results)
+    metric = Metric(name, maximise=False).on_scale_of(results)
+    return [metric.show({**each.metrics, **each.extras}.get(name)) for each in results]

@@ -1,4 +1,4 @@
-"""The verdict's warning that even the best setting has learnt nothing."""
+"""Tells whether a setting has learnt nothing. If even the best one has not, a sweep has no winner."""
 
 import math
 from collections.abc import Iterable
@@ -9,18 +9,21 @@ from lrexp.sweeps.settings import Setting
 
 # A gain on the untrained model counts from this share of its score, or of its error rate.
 LEAST_GAIN = 0.01
-# A gain on guessing counts from this share of its loss, and from this log-likelihood over all the labels.
-LEAST_GAIN_ON_GUESSING, LEAST_LOG_LIKELIHOOD = 0.02, 3.0
+# A gain on guessing counts from this log-likelihood over all the labels.
+LEAST_LOG_LIKELIHOOD = 3.0
 ADVICE = "So the ranking shows nothing. Try other peaks or a longer run, and check the labels."
 
 
-def no_learning(best: Setting, metric: Metric) -> str | None:
-    """A warning if the setting is no better than the untrained model, or than guessing."""
+def no_learning(best: Setting, metric: Metric, margin: float = 0.0) -> str | None:
+    """A warning if the setting is no better than the untrained model, or than guessing.
+
+    A gain on guessing must also exceed `margin`, as a share of its loss.
+    """
     loss = Metric("val_loss", maximise=False)
     metric = loss if metric.name == "train_loss" else metric
     # The loss too, because a metric may be coarse, or be the best of all validations.
     warning = _no_better_than_untrained(best, loss) and _no_better_than_untrained(best, metric)
-    return warning or _no_better_than_guessing(best)
+    return warning or _no_better_than_guessing(best, margin)
 
 
 def _no_better_than_untrained(best: Setting, metric: Metric) -> str | None:
@@ -36,7 +39,7 @@ def _no_better_than_untrained(best: Setting, metric: Metric) -> str | None:
     return _warning(metric, score, f"the untrained model ({metric.show(untrained)})")
 
 
-def _no_better_than_guessing(best: Setting) -> str | None:
+def _no_better_than_guessing(best: Setting, margin: float) -> str | None:
     """By the loss where that of guessing is known: on unbalanced labels, accuracy can hide learning."""
     labels, loss, accuracy = (
         _mean(job.spec.guessing.get(name) for job in best.jobs)
@@ -50,7 +53,7 @@ def _no_better_than_guessing(best: Setting) -> str | None:
     if reached_accuracy is not None and reached_accuracy > accuracy + 3 * standard_error:
         return None
     if loss is not None and reached_loss is not None:
-        if loss - reached_loss > max(LEAST_GAIN_ON_GUESSING * loss, LEAST_LOG_LIKELIHOOD / labels):
+        if loss - reached_loss > max(margin * loss, LEAST_LOG_LIKELIHOOD / labels):
             return None
         metric, reached, guessed = Metric("val_loss", maximise=False), reached_loss, loss
     elif reached_accuracy is not None:

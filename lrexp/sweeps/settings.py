@@ -1,14 +1,16 @@
-"""Groups a sweep's jobs into settings, and ranks those by their mean score over seeds."""
+"""Groups a sweep's jobs into settings: those that differ only in their seed are one."""
 
 import json
 from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from statistics import fmean
 from typing import Any
 
 from lrexp.sweeps.summary import as_text
-from lrexp.sweeps.sweep import JobRecord, Sweep
+from lrexp.sweeps.sweep import JobRecord, Sweep, comparable
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,8 @@ class Setting:
     unscored: list[JobRecord]
     # The key of `values` that holds the peak
     peak_key: str = "lr"
+    # True if some of its seeds gave equal runs, which `scores` has as one
+    has_equal_runs: bool = False
 
     @cached_property
     def diverged(self) -> int:
@@ -59,7 +63,7 @@ class Setting:
     def peak(self) -> float | None:
         """Its peak learning rate, `lr`, if that is a single number."""
         lr = self.jobs[0].spec.value(self.peak_key)
-        return lr if isinstance(lr, float) else None
+        return float(lr) if type(lr) in (int, float) else None
 
     @property
     def family_values(self) -> dict[str, Any]:
@@ -69,7 +73,7 @@ class Setting:
     @cached_property
     def family(self) -> str:
         """Its values other than `lr`, as text. Settings that differ only in `lr` are one family."""
-        return as_overrides(self.family_values)
+        return as_overrides(comparable(self.family_values))
 
     @property
     def label(self) -> str:
@@ -82,25 +86,61 @@ def as_overrides(values: dict[str, Any]) -> str:
     return " ".join(f"{key}={as_text(value)}" for key, value in values.items())
 
 
-def ranked_settings(sweep: Sweep) -> list[Setting]:
-    """The sweep's settings, the best first and those without a mean last. Range tests are left out."""
+def current_setting(settings: Sequence[Setting]) -> Setting | None:
+    """The setting of the first job that ran a program as it is."""
+    found = [(job.spec.job or 0, each) for each in settings for job in each.jobs if job.spec.current]
+    return min(found, key=lambda pair: pair[0])[1] if found else None
+
+
+def settings_of(sweep: Sweep) -> list[Setting]:
+    """The sweep's settings, in the order of their first jobs. Range tests are left out."""
     grouped: dict[str, list[JobRecord]] = defaultdict(list)
     for job in sweep.jobs:
         if not job.spec.range_test and job.result.status != "unreadable":
-            grouped[json.dumps({k: v for k, v in sweep.values(job).items() if k != "seed"})].append(job)
+            grouped[json.dumps(comparable(_setting_values(sweep, job)), sort_keys=True)].append(job)
+    same_as = _equal_seeds(sweep, list(grouped.values()))
     settings = []
-    for values, jobs in grouped.items():
+    for jobs in grouped.values():
         # The same seed in two joined sweeps is not a second sample.
-        by_seed = defaultdict(list)
+        by_seed, finished = defaultdict(list), set()
         for job in jobs:
             if (score := sweep.score(job)) is not None:
-                by_seed[job.spec.value("seed")].append(score)
+                by_seed[same_as.get(job.seed, job.seed)].append(score)
+                finished.add(job.seed)
         unscored = [
             job
             for job in jobs
             if (job.result.status == "done" and sweep.score(job) is None)
-            or (job.result.status in ("stopped", "failed") and job.spec.value("seed") not in by_seed)
+            or (job.result.status in ("stopped", "failed") and job.seed not in finished)
         ]
         scores = {seed: fmean(each) for seed, each in by_seed.items()}
-        settings.append(Setting(json.loads(values), jobs, scores, unscored, sweep.peak_key))
-    return sorted(settings, key=lambda setting: sweep.metric.cost(setting.mean))
+        values = _setting_values(sweep, jobs[0])
+        settings.append(Setting(values, jobs, scores, unscored, sweep.peak_key, len(scores) < len(finished)))
+    return settings
+
+
+def _setting_values(sweep: Sweep, job: JobRecord) -> dict[str, Any]:
+    return {key: value for key, value in sweep.values(job).items() if key != "seed"}
+
+
+def _equal_seeds(sweep: Sweep, settings: Sequence[Sequence[JobRecord]]) -> dict[object, object]:
+    """For each seed that changed nothing, the earlier one whose runs it repeats.
+
+    That takes equal runs in every setting that has both, because a coarse metric may agree by chance.
+    """
+    equal: dict[tuple[object, object], bool] = {}
+    for jobs in settings:
+        outcomes = {job.seed: _outcome(job, sweep) for job in jobs if sweep.score(job) is not None}
+        for pair in combinations(sorted(outcomes, key=str), 2):
+            equal[pair] = equal.get(pair, True) and outcomes[pair[0]] == outcomes[pair[1]]
+    same_as: dict[object, object] = {}
+    for (first, second), is_equal in equal.items():
+        if is_equal:
+            same_as.setdefault(second, same_as.get(first, first))
+    return same_as
+
+
+def _outcome(job: JobRecord, sweep: Sweep) -> tuple[Mapping[str, float | None], bytes | None]:
+    """All that a job measured. A log's last value may be rounded, so its whole column counts."""
+    column = job.checked.log.metrics.get(sweep.metric.name) if job.checked else None
+    return job.result.metrics, None if column is None else column.values.tobytes()

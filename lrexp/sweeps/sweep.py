@@ -1,5 +1,6 @@
 """Reads a sweep's jobs from their folders."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -31,6 +32,10 @@ class JobRecord:
     logged: bool = False
     # The log of such a run and what `lrexp check` finds in it, if it could be read
     checked: Check | None = None
+
+    @property
+    def seed(self) -> object:
+        return self.spec.value("seed")
 
     @property
     def faults(self) -> list[str]:
@@ -69,6 +74,11 @@ class Sweep:
         """True if some of its runs were not trained by lrexp."""
         return any(job.logged for job in self.jobs)
 
+    @property
+    def program(self) -> list[str]:
+        """The command of the program that its jobs ran. Empty for tasks and logs."""
+        return next((job.spec.program for job in self.jobs if job.spec.program), [])
+
     def values(self, job: JobRecord) -> dict[str, Any]:
         """The job's value for each swept key."""
         return {key: job.spec.value(key) for key in self.keys}
@@ -87,9 +97,18 @@ class Sweep:
         own_jobs = sum(not job.logged for job in self.jobs)
         single_runs = len(self.launches) == own_jobs and not any(each.swept for each in self.launches)
         return [
-            command_line(*([] if single_runs else ["-m"]), *each.flags, *each.overrides)
+            command_line(*([] if single_runs else ["-m"]), *each.flags, *each.overrides, program=each.program)
             for each in self.launches
         ]
+
+
+def comparable(value: Any) -> Any:
+    """A config value in a form whose text is the same for equal numbers, such as 0 and 0.0."""
+    return json.loads(json.dumps(value, default=str), parse_float=_as_number)
+
+
+def _as_number(text: str) -> float:
+    return int(float(text)) if float(text).is_integer() and abs(float(text)) < 1e6 else float(text)
 
 
 def name_jobs(numbers: Iterable[int]) -> str:
@@ -107,7 +126,10 @@ def _read_folder(path: Path) -> tuple[LaunchSpec, list[JobRecord]]:
         found = jobs_of(path, sweep_spec.id)
     elif RunFolder(path).has(ORIGIN):
         spec = RunFolder(path).spec()
-        sweep_spec, found = LaunchSpec(spec.launch, spec.flags, spec.overrides, []), [(RunFolder(path), spec)]
+        sweep_spec, found = (
+            LaunchSpec(spec.launch, spec.flags, spec.overrides, [], program=spec.program),
+            [(RunFolder(path), spec)],
+        )
     else:
         raise InputError(
             f"{path} is not the folder of a run or a sweep{'' if path.exists() else ': it does not exist'}."
@@ -121,7 +143,7 @@ def read_sweeps(paths: Sequence[Path], metric: str | None = None, mode: str | No
 
     `metric` and `mode` replace the `metric` and `metric_mode` of the first job's config.
     """
-    launches, jobs = [], []
+    paths, launches, jobs = _whole_sweeps(paths), [], []
     for path in paths:
         sweep_spec, found = _read_folder(path)
         launches.append(sweep_spec)
@@ -135,10 +157,26 @@ def read_sweeps(paths: Sequence[Path], metric: str | None = None, mode: str | No
     keys = [
         key
         for key in typed
-        if key in declared
-        or (key not in (*BOOKKEEPING, "experiment") and len({repr(job.spec.value(key)) for job in jobs}) > 1)
+        if key in declared or (key not in (*BOOKKEEPING, "experiment") and _differs(key, jobs))
     ]
-    return Sweep(jobs, keys, _choose_metric(jobs, metric, mode), launches, paths=paths)
+    chosen = _choose_metric(jobs, metric, mode).on_scale_of(job.result for job in jobs)
+    return Sweep(jobs, keys, chosen, launches, launches[0].peak_key if launches else "lr", paths)
+
+
+def _whole_sweeps(paths: Sequence[Path]) -> list[Path]:
+    """The paths, with a sweep's folder in place of its jobs' if all of those are named, or it is too."""
+    named = {path.resolve() for path in paths}
+    sweeps = set()
+    for parent in filter(is_sweep, {path.parent for path in named}):
+        jobs = {folder.path for folder, _ in jobs_of(parent, LaunchSpec.read(parent).id)}
+        if parent in named or (len(jobs) > 1 and jobs <= named):
+            sweeps.add(parent)
+    found = (path.resolve().parent if path.resolve().parent in sweeps else path for path in paths)
+    return list({path.resolve(): path for path in found}.values())
+
+
+def _differs(key: str, jobs: Sequence[JobRecord]) -> bool:
+    return len({repr(comparable(job.spec.value(key))) for job in jobs}) > 1
 
 
 def _edited_keys(jobs: Sequence[JobRecord], typed: Collection[str]) -> list[str]:
@@ -149,7 +187,7 @@ def _edited_keys(jobs: Sequence[JobRecord], typed: Collection[str]) -> list[str]
     values = defaultdict(set)
     for job in jobs:
         for key, value in job.spec.leaves().items():
-            values[key, job.spec.choices.get(key.partition(".")[0])].add(repr(value))
+            values[key, job.spec.choices.get(key.partition(".")[0])].add(repr(comparable(value)))
     nested = tuple(f"{key}." for key in typed if "." in key)
     return [key for (key, _), found in values.items() if len(found) > 1 and not key.startswith(nested)]
 
@@ -160,7 +198,10 @@ def _choose_metric(jobs: Sequence[JobRecord], name: str | None, mode: str | None
     if name is None:
         try:
             return Metric.of(config["metric"], mode or config["metric_mode"])
-        except (KeyError, SettingError):  # for which the jobs have failed already
+        except (KeyError, SettingError):
+            if "metric" in config and any(job.result.status == "done" for job in jobs):
+                raise
+            # The jobs have failed for it already.
             return Metric.of("val_loss", "auto")
     known = {key for job in jobs for key, value in job.result.metrics.items() if value is not None}
     if name not in known:

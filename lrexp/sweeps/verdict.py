@@ -9,43 +9,77 @@ from lrexp import formats
 from lrexp.files import write_json
 from lrexp.store.commands import command_line, key_of
 from lrexp.store.sweep_folder import VERDICT
-from lrexp.sweeps.caveats import first_few, ranking_caveats
+from lrexp.sweeps.caveats import first_few, ranking_caveats, unfair_comparisons
 from lrexp.sweeps.metric import Metric
 from lrexp.sweeps.more_trials import more_trials
 from lrexp.sweeps.no_learning import no_learning
-from lrexp.sweeps.settings import Setting, ranked_settings
-from lrexp.sweeps.standings import Standings
+from lrexp.sweeps.ranking import Ranking
+from lrexp.sweeps.settings import Setting, current_setting, settings_of
 from lrexp.sweeps.sweep import Sweep
-from lrexp.sweeps.ties import as_costs, indistinguishable, nearly_equal
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The outcome of a sweep."""
+    """The outcome of a sweep. All but its advice follows from the jobs, however they were chosen."""
 
-    metric: Metric
-    # All the settings, the best first
-    settings: list[Setting]
-    # None if no setting can be ranked
+    ranking: Ranking
+    # None if no setting can be ranked, if nothing was learnt, or if the scores cannot be compared
     best: Setting | None
-    # The other settings that cannot be told from the best
-    tied: list[Setting]
-    # The message of each warning, by its id
-    warnings: dict[str, str]
+    # The message of each warning, by its id.
+    warnings: dict[str, str] = field(default_factory=dict)
     # A command that tries further peaks, if the best one is at the edge of the grid, or that extends a search
     next_sweep: str | None = None
-    # After a search: each family's lowest and highest good peak, and what more trials could settle
-    good_peaks: dict[str, tuple[float, float]] = field(default_factory=dict)
+    # After a search: what more trials could settle
     more_trials: str | None = None
+
+    @property
+    def metric(self) -> Metric:
+        return self.ranking.metric
+
+    @property
+    def settings(self) -> list[Setting]:
+        """All the settings, the best first."""
+        return self.ranking.settings
+
+    @property
+    def has_scores(self) -> bool:
+        """True if some setting is ranked."""
+        return any(setting.mean is not None for setting in self.settings)
+
+    @cached_property
+    def tied(self) -> list[Setting]:
+        """The other settings that cannot be told from the best."""
+        return list(filter(self.ranking.is_tied, self.settings[1:])) if self.best else []
 
     @cached_property
     def best_per_family(self) -> list[Setting]:
         """The best setting of each family, which compares the families each at its own best `lr`."""
-        return _best_per_family(self.settings)
+        return [family[0] for family in self.ranking.families.values()]
+
+    @cached_property
+    def good_peaks(self) -> dict[str, tuple[float, float]]:
+        """The lowest and the highest good peak of each family that has several peaks."""
+        families = [name for name, each in self.ranking.families.items() if len(each) > 1 and self.best]
+        runs = {family: self.ranking.good_peaks(family) for family in families}
+        return {family: (run[0].peak or 0, run[-1].peak or 0) for family, run in runs.items() if run}
+
+    @cached_property
+    def current(self) -> Setting | None:
+        """The setting of the program as it is, if that ran."""
+        return current_setting(self.settings)
+
+    @property
+    def beats_current(self) -> bool | None:
+        """Whether the best is ahead of `current` by more than the noise. None if that is not known."""
+        if self.best is None or self.current is None or not self.current.was_tried:
+            return None
+        if self.current is self.best or self.current in self.tied:
+            return False
+        return True if self.ranking.noise is not None or self.current.mean is None else None
 
     def edge(self, setting: Setting) -> str | None:
         """The end of its family's grid at which the setting's peak lies: "lowest", "highest" or None."""
-        return _edge(setting, self.settings)
+        return _edge(setting, self.ranking)
 
     def write(self, path: Path) -> None:
         """Writes `verdict.json` into the folder `path`."""
@@ -60,96 +94,67 @@ class Verdict:
                 if setting.mean is None
             ],
             "warnings": [{"id": name, "message": message} for name, message in self.warnings.items()],
-        }
-        if self.more_trials:
-            fields["good_peaks"] = [
+            "good_peaks": [
                 {"setting": best.values, "lowest": peaks[0], "highest": peaks[1]}
                 for best in self.best_per_family
                 if (peaks := self.good_peaks.get(best.family))
-            ]
+            ],
+        }
+        if self.current:
+            fields |= {"current": self.current.values, "beats_current": self.beats_current}
+        if self.more_trials:
             fields["more_trials"] = self.more_trials
         write_json(path / VERDICT, formats.VERDICT, fields)
 
 
 def judge(sweep: Sweep) -> Verdict:
-    """Ranks the sweep's settings, and finds the ties and the warnings."""
-    settings = ranked_settings(sweep)
-    ranked = [setting for setting in settings if setting.mean is not None]
+    """Ranks the sweep's settings, and finds the winner and the warnings."""
+    ranking = Ranking(settings_of(sweep), sweep.metric)
+    caveats = ranking_caveats(sweep, ranking)
+    ranked = [setting for setting in ranking.settings if setting.mean is not None]
     if not ranked:
-        return Verdict(sweep.metric, settings, None, [], ranking_caveats(sweep, settings))
-    if sweep.is_search:
-        return _judge_search(sweep, Standings(settings, sweep.metric))
-    best = ranked[0]
-    within_noise = indistinguishable(as_costs(ranked, sweep.metric))
-    tied = [
-        setting
-        for index, setting in enumerate(ranked)
-        if index and ((within_noise and within_noise[index]) or nearly_equal(best, setting))
-    ]
-    warnings, next_sweep = {}, None
-    if unlearnt := no_learning(best, sweep.metric):
-        warnings["no-learning"] = unlearnt
-    rivals = _rival_edge_warning(best, settings)
-    if edge := _edge(best, settings):
+        return Verdict(ranking, None, caveats)
+    best, unlearnt = ranked[0], no_learning(ranked[0], sweep.metric)
+    if ranking.noise is None and (len(ranked) > 1 or len(best.scores) < 2):
+        caveats = {"single-seed": _single_seed_warning(sweep, ranked)} | caveats
+    if (unfair := unfair_comparisons(sweep, ranked)) or unlearnt:
+        return Verdict(ranking, None, ({"no-learning": unlearnt} if unlearnt else {}) | caveats | unfair)
+
+    warnings, advice, command = {}, None, None
+    edge, rivals = _edge(best, ranking), _rival_edge_warning(ranking)
+    if edge:
         peaks = ",".join(f"{peak:.3g}" for peak in _peaks_beyond(best, edge))
-        advice = f"Sweep {sweep.peak_key}={peaks} next."
-        warnings["grid-edge"] = f"{_edge_warning(best, edge)} {advice} {rivals}".strip()
-        next_sweep = None if best.jobs[0].logged else _next_sweep_command(sweep, best, peaks)
+        warnings["grid-edge"] = (
+            f"The best peak, {best.peak:g}, is the {edge} that was tried, so a better one may lie beyond it. "
+            f"Sweep {sweep.peak_key}={peaks} next. {rivals}"
+        ).strip()
+        command = None if best.jobs[0].logged else _next_sweep_command(sweep, best, peaks)
     elif rivals:
         warnings["rival-edge"] = rivals
-    if within_noise is None:
-        advice = "Repeat the runs with other seeds" if sweep.has_logs else "Add seed=0,1,2"
-        warnings["single-seed"] = f"One seed cannot tell a difference from noise. {advice}."
-    warnings |= ranking_caveats(sweep, settings)
-    return Verdict(sweep.metric, settings, best, tied, warnings, next_sweep)
+    if sweep.is_search:
+        advice, command = more_trials(sweep, ranking, at_edge=bool(edge or rivals))
+    return Verdict(ranking, best, warnings | caveats, command, advice)
 
 
-def _judge_search(sweep: Sweep, standings: Standings) -> Verdict:
-    """The verdict of `lr=auto`. Tied with the best are its own good peaks, and other families' best ones."""
-    settings, best = standings.ranked, standings.ranked[0]
-    bests = _best_per_family(settings)
-    good = {family: standings.good_peaks(family) for family in standings.families}
-    if standings.noise is None:
-        close = [each for each in bests if nearly_equal(best, each)]
-    else:
-        close = [each for each in bests if not standings.is_behind(each.family)]
-    near = {*good[best.family], *close}
-    edge, rivals = _edge(best, settings), _rival_edge_warning(best, settings)
-    found = {
-        "no-learning": no_learning(best, sweep.metric),
-        "grid-edge": edge and f"{_edge_warning(best, edge)} {rivals}".strip(),
-        "rival-edge": None if edge else rivals,
-        "single-seed": None if standings.noise is not None else "Too few seeds ran to measure the noise.",
-    }
-    warnings = {name: message for name, message in found.items() if message} | ranking_caveats(
-        sweep, settings
-    )
-    advice, command = more_trials(sweep, standings, at_edge=bool(edge or rivals))
-    ranges = {family: (run[0].peak or 0, run[-1].peak or 0) for family, run in good.items() if run}
-    tied = [setting for setting in settings[1:] if setting in near]
-    return Verdict(sweep.metric, settings, best, tied, warnings, command, ranges, advice)
+def _single_seed_warning(sweep: Sweep, ranked: Sequence[Setting]) -> str:
+    if any(setting.has_equal_runs for setting in ranked):
+        advice = "Put {seed} into the command" if sweep.program else "Let the seed change the run"
+        return f"Repeated runs were equal, so they count as one seed, and the noise is unknown. {advice}."
+    advice = "Repeat the runs with other seeds" if sweep.has_logs else "Add seed=0,1,2"
+    if any(len(setting.scores) > 1 for setting in ranked):
+        return "Too few settings have a second seed to tell a difference from noise."
+    return f"One seed cannot tell a difference from noise. {advice}."
 
 
-def _edge_warning(best: Setting, edge: str) -> str:
-    return f"The best peak, {best.peak:g}, is the {edge} that was tried, so a better one may lie beyond it."
-
-
-def _best_per_family(settings: Sequence[Setting]) -> list[Setting]:
-    firsts: dict[str, Setting] = {}
-    for setting in settings:
-        firsts.setdefault(setting.family, setting)
-    return list(firsts.values())
-
-
-def _rival_edge_warning(best: Setting, settings: Sequence[Setting]) -> str:
+def _rival_edge_warning(ranking: Ranking) -> str:
     """A warning that names the other families whose best peak is at the edge of their grid, or ""."""
-    rivals = (each for each in _best_per_family(settings) if each is not best)
-    found = [f"{each.label} (its {edge} peak)" for each in rivals if (edge := _edge(each, settings))]
+    _, *rivals = (family[0] for family in ranking.families.values())
+    found = [f"{each.label} (its {edge} peak)" for each in rivals if (edge := _edge(each, ranking))]
     return f"These may do better at a peak that was not tried: {first_few(found)}." if found else ""
 
 
-def _edge(setting: Setting, settings: Sequence[Setting]) -> str | None:
-    tried = (each for each in settings if each.family == setting.family and each.was_tried)
+def _edge(setting: Setting, ranking: Ranking) -> str | None:
+    tried = (each for each in ranking.families[setting.family] if each.was_tried)
     peaks = {each.peak for each in tried if each.peak is not None}
     if len(peaks) < 2 or setting.mean is None:
         return None
@@ -164,10 +169,7 @@ def _peaks_beyond(best: Setting, edge: str) -> list[float]:
 
 def _next_sweep_command(sweep: Sweep, best: Setting, peaks: str) -> str | None:
     """The command of the best setting's sweep, with `peaks` for `lr`. None if that was not a grid."""
-    sweep_spec = next(each for each in sweep.launches if each.id == best.jobs[0].spec.launch)
-    kept = [
-        override
-        for override in sweep_spec.overrides
-        if key_of(override) not in ("lr", "resume", "hydra.sweep.dir")
-    ]
-    return command_line("-m", *sweep_spec.flags, *kept, f"lr={peaks}") if sweep_spec.grid else None
+    launch = next(each for each in sweep.launches if each.id == best.jobs[0].spec.launch)
+    kept = [each for each in launch.overrides if key_of(each) not in ("lr", "resume", "hydra.sweep.dir")]
+    words = ("-m", *launch.flags, *kept, f"lr={peaks}")
+    return command_line(*words, program=launch.program) if launch.grid else None

@@ -1,13 +1,16 @@
 """`lr=auto` as a user runs it. tests/sweeps/test_search.py has the choices that it makes."""
 
+import json
 import shlex
+import shutil
 import signal
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from lrexp.__main__ import main
-from lrexp.launch import rounds
+from lrexp.sweeps import rounds
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -38,6 +41,13 @@ def test_it_leaves_an_ordinary_sweeps_folder(run, words):
     assert "unequal-seeds" not in [warning["id"] for warning in verdict["warnings"]]
     assert main(["report", str(sweep.path)]) == 0
     assert sweep.json("verdict.json") == verdict
+    # Its jobs alone, in another order and without sweep.json, have the same verdict but for the advice.
+    copies = [shutil.copytree(sweep.job(n).path, f"copies/{n}") for n in reversed(range(len(rows)))]
+    assert main(["report", *copies, "--out", "joined"]) == 0
+    del verdict["more_trials"]
+    assert json.loads(Path("joined/verdict.json").read_text()) == verdict
+    assert main(["report", *map(str, sweep.path.iterdir()), "--out", "globbed"]) == 0
+    assert json.loads(Path("globbed/verdict.json").read_text())["tied"] == verdict["tied"]
     # A job's own overrides run it alone.
     alone = run(*sweep.job(4).json("origin.json")["overrides"], words[1])
     assert alone.column("lr") == sweep.job(4).column("lr") and "warning" not in alone.err
@@ -60,7 +70,7 @@ def test_a_stopped_search_resumes_with_the_jobs_of_an_unbroken_one(stop, run, wo
         stopped = run(*words, "stop_after=5")
     else:
         with monkeypatch.context() as patch:
-            patch.setattr(rounds, "_plan_round", lambda *_: signal.raise_signal(signal.SIGINT))
+            patch.setattr(rounds, "settings_of", lambda *_: signal.raise_signal(signal.SIGINT))
             stopped = run(*words, status=130)
     assert len(jobs(stopped)) == 3 and "The search did not run to its end." in stopped.out
     resumed = run(shlex.split(stopped.out.splitlines()[-1])[-1])
@@ -108,7 +118,12 @@ def test_an_experiment_can_ask_for_it(run, own):
 @pytest.mark.parametrize("launcher", ["joblib hydra.launcher.n_jobs=2", "submitit_local"])
 def test_hydras_parallel_launchers_run_the_same_jobs(launcher, spawn, run, words):
     parallel = spawn(*words, "trials=5", *f"hydra/launcher={launcher}".split())
-    assert jobs(parallel, "val_loss") == jobs(run(*words, "trials=5", "hydra/launcher=basic"), "val_loss")
+    alone = run(*words, "trials=5", "hydra/launcher=basic")
+    if "joblib" in launcher:  # A fourth peak fills its two slots.
+        assert "Round 1: jobs 0-3\n" in parallel.err and len(jobs(parallel)) == 5
+        assert jobs(parallel, "val_loss")[:3] == jobs(alone, "val_loss")[:3]
+    else:
+        assert jobs(parallel, "val_loss") == jobs(alone, "val_loss")
 
 
 @pytest.mark.parametrize(

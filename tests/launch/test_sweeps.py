@@ -43,7 +43,7 @@ def test_a_job_that_fails_costs_no_other_its_result(launcher, run, mine):
 
 
 def test_a_swept_key_keeps_its_name(run, mine, no_plots):
-    sweep = run("-m", *mine(), "steps=6,12", "metric=val_margin", "metric_mode=max")
+    sweep = run("-m", *mine(), "steps=6,12", "lr=0.1", "metric=val_margin", "metric_mode=max")
     rows = sweep.rows("summary.csv")
     assert [(row["steps"], row["result.steps"]) for row in rows] == [("6", "6"), ("12", "12")]
     verdict = sweep.json("verdict.json")

@@ -41,7 +41,7 @@ def test_sweeps_and_runs_are_joined_by_the_values_that_they_really_had(run, mine
     ("words", "message"),
     [
         ("nowhere", "it does not exist"),
-        (".", "not the folder of a run or a sweep"),
+        ("empty", "There is no run, sweep or log"),
         ("old --metric val_los", "is in no job's result"),
         ("old --out other", "would write over"),
         ("damaged", "result.json"),
@@ -54,6 +54,7 @@ def test_what_cannot_be_reported_on_says_why(words, message, tmp_path, monkeypat
         shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1/run", name)
     Path("damaged/result.json").write_text('{"format": 1}')
     Path("cut/baselines.npz").write_bytes(b"PK\x03\x04")
+    Path("empty").mkdir()
     assert main(["report", "old"]) == 0
     assert main(["report", *words.split()]) == 2
     assert message in capsys.readouterr().err
@@ -62,6 +63,6 @@ def test_what_cannot_be_reported_on_says_why(words, message, tmp_path, monkeypat
 def test_a_join_tells_apart_an_option_whose_file_was_edited(run, mine, no_plots, tmp_path):
     for width in (2, 8):
         (tmp_path / "my_conf/task/mine.yaml").write_text(f"_target_: mine.build\nwidth: {width}")
-        run("-m", *mine(), "steps=6", "seed=0,1")
+        run("-m", *mine(), "steps=6", "lr=0.1", "seed=0,1")
     assert main(["report", "run0", "run1", "--out", "both"]) == 0
     assert list(json.loads(Path("both/verdict.json").read_text())["best"]) == ["task.width"]

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,8 @@ from lrexp.store.records import JobSpec, Result
 from lrexp.store.run_folder import RunFolder
 from lrexp.store.sweep_folder import LaunchSpec
 from lrexp.sweeps.metric import Metric
-from lrexp.sweeps.search import PeakSearch, index_of, peak_at
-from lrexp.sweeps.settings import ranked_settings
-from lrexp.sweeps.standings import Standings
+from lrexp.sweeps.rounds import Start, run_rounds
+from lrexp.sweeps.search import index_of, peak_at
 from lrexp.sweeps.studentized_range import critical_range
 from lrexp.sweeps.sweep import JobRecord, Sweep
 from lrexp.sweeps.verdict import judge
@@ -23,22 +23,34 @@ from lrexp.sweeps.verdict import judge
 UNTRAINED = 100.0
 
 
-def search(score, schedules=("cosine",), trials=12, seeds=None, metric="val_loss", floor=0.0):
-    """The finished sweep. `score(schedule, peak, seed)` gives a number, or a job's status."""
-    searcher = PeakSearch(3e-3, seeds or range(100), trials, floor)
-    measure, jobs = Metric.of(metric, "auto"), []
-    asked = [(schedule, trial) for schedule in schedules for trial in searcher.first_trials()]
-    while asked:
-        for schedule, (peak, seed, _) in asked:
-            config, found = {"lr": peak, "seed": seed}, score(schedule, peak, seed)
-            spec = JobSpec([], [], {"schedule": schedule}, config, "id", untrained={"val_loss": UNTRAINED})
+def search(score, schedules=("cosine",), trials=12, seeds=None, metric="val_loss", floor=0.0, **more):
+    """The finished sweep. `score(schedule, peak, seed)` gives a number, or a job's status.
+
+    `rounds` is a list that gets each round's size. With `as_it_is`, a program first runs at that peak.
+    """
+    launch = LaunchSpec("id", [], [], ["schedule"], grid=False, trials=trials, seeds=seeds)
+    sweep = Sweep(
+        [], ["schedule", "lr", "seed"], Metric.of(metric, "auto"), [launch], paths=[Path("out/sweep")]
+    )
+
+    def run(asked):
+        more.get("rounds", []).append(len(asked))
+        for overrides in asked:
+            schedule, peak, seed = (each.partition("=")[2] for each in overrides)
+            config, found = {"lr": float(peak), "seed": int(seed)}, score(schedule, float(peak), int(seed))
+            spec = JobSpec([], overrides, {"schedule": schedule}, config, "id", len(sweep.jobs))
+            current = (schedule, float(peak)) == ("own", more.get("as_it_is"))
+            spec = replace(spec, untrained={"val_loss": UNTRAINED}, current=current)
             result = Result(found) if isinstance(found, str) else Result("done", 9, {metric: found})
-            jobs.append(JobRecord(str(len(jobs)), RunFolder(Path("none")), spec, result, []))
-        launch = LaunchSpec("id", [], [], [], grid=False, size=len(jobs), trials=trials, seeds=seeds)
-        sweep = Sweep(jobs, ["schedule", "lr", "seed"], measure, [launch], paths=[Path("out/sweep")])
-        standings = Standings(ranked_settings(sweep), measure)
-        asked = [(s, t) for s in schedules for t in searcher.next_trials(f"schedule={s}", standings, measure)]
-    return sweep
+            sweep.jobs.append(JobRecord(str(spec.job), RunFolder(Path("none")), spec, result, []))
+        return sweep
+
+    if "as_it_is" in more:
+        run([["schedule=own", f"lr={more['as_it_is']}", "seed=0"]])
+    start = more.get("as_it_is", 3e-3)
+    starts = [Start([f"schedule={name}"], start, seeds or range(100), floor) for name in schedules]
+    size = run_rounds(sweep, starts, run, more.get("slots", 1), note=lambda line: None)
+    return replace(sweep, launches=[replace(launch, size=size)])
 
 
 def bowl(best=0.02, noise=0.003, seed_effect=0.0, worse=None, steepness=0.15, random=None):
@@ -165,8 +177,8 @@ def test_equal_schedules_are_told_apart_in_at_most_one_search_in_ten(schedules, 
         # Each has another best peak, which the tried ones miss by another amount.
         best = {name: 10 ** random.uniform(-2.7, -1.3) for name in schedules}
         sweep = search(bowl(best, noise, seed_effect=noise, random=random), schedules)
-        standings = Standings(ranked_settings(sweep), sweep.metric)
-        parted += any(map(standings.is_behind, standings.families))
+        verdict = judge(sweep)
+        parted += len({each.family for each in (verdict.best, *verdict.tied)}) < len(schedules)
     assert parted <= 15
 
 
@@ -202,3 +214,51 @@ def test_too_few_trials_get_warnings_and_a_command_with_enough_seeds():
     verdict = judge(search(bowl(0.5), ("cosine", "wsd"), trials=3, seeds=[1]))
     assert list(verdict.warnings) == ["grid-edge", "single-seed"]
     assert verdict.next_sweep == "python -m lrexp.run resume=out/sweep trials=6 seed=1,0,2"
+
+
+@pytest.mark.parametrize("as_it_is", [{}, {"as_it_is": 2.5e-3}])
+@pytest.mark.parametrize("schedules", [["own"], ["cosine", "wsd"], ["own", "cosine", "wsd"]])
+def test_it_fills_four_slots(schedules, as_it_is):
+    found = []
+    for repeat in (0, 1, 2, 0):
+        rounds, random = [], np.random.default_rng(repeat)
+        loss = bowl(10 ** random.uniform(-3.5, -1.5), 0.02, worse={"wsd": 0.3}, random=random)
+        sweep = search(loss, schedules, slots=4, rounds=rounds, **as_it_is)
+        assert sum(math.ceil(size / 4) for size in rounds) <= 1.25 * len(sweep.jobs) / 4
+        found.append([tuple(job.spec.overrides) for job in sweep.jobs])
+        assert len(set(found[-1])) == len(sweep.jobs) <= 12 * len(schedules) + len(as_it_is)
+    assert found[0] == found[-1] != found[1]
+
+
+@pytest.mark.parametrize("slots", [4, 256])
+@pytest.mark.parametrize("best", [4e-5, 1e-3, 0.011, 0.25])
+def test_three_full_rounds_find_the_peak(best, slots):
+    rounds = []
+    verdict = judge(search(bowl(best), slots=slots, rounds=rounds))
+    assert rounds == [4, 4, 4] and 1 / 1.8 < verdict.best.peak / best < 1.8
+
+
+@pytest.mark.parametrize("slots", [1, 4])
+@pytest.mark.parametrize("schedules", [["own", "wsd"], ["wsd"]])
+@pytest.mark.parametrize(("gain", "beaten"), [(0.0, False), (0.2, True)])
+def test_the_program_as_it_is_gets_seeds_and_is_the_setting_to_beat(gain, beaten, schedules, slots):
+    sweep = search(bowl(2.5e-3, 0.01, worse={"own": gain}), schedules, as_it_is=2.5e-3, slots=slots)
+    verdict = judge(sweep)
+    assert verdict.current.values == {"schedule": "own", "lr": 2.5e-3} and len(verdict.current.scores) > 1
+    assert verdict.beats_current is beaten
+    assert not any(job.spec.overrides[:2] == ["schedule=own", "lr=0.003"] for job in sweep.jobs[:6])
+
+
+def test_equal_runs_are_one_seed_and_are_not_repeated():
+    sweep = search(bowl(0.01, noise=0), ["own"], as_it_is=2.5e-3)
+    verdict = judge(sweep)
+    assert max(values(sweep, "seed")) == 1 and len(verdict.best.scores) == 1 and verdict.best.peak == 0.01
+    assert verdict.beats_current is None and "runs were equal" in verdict.warnings["single-seed"]
+
+
+def test_the_same_jobs_have_the_same_verdict_as_a_grid():
+    for repeat in range(10):
+        sweep = search(bowl(noise=0.05, random=np.random.default_rng(repeat)), ("cosine", "wsd"))
+        grid = replace(sweep, jobs=sweep.jobs[::-1], launches=[LaunchSpec("id", [], [], [])])
+        assert headline(grid, judge(grid)) == headline(sweep, judge(sweep))
+        assert [each.values for each in judge(grid).tied] == [each.values for each in judge(sweep).tied]

@@ -14,22 +14,20 @@ from lrexp.store.run_folder import RunFolder
 from lrexp.store.sweep_folder import LaunchSpec
 from lrexp.sweeps.metric import Metric
 from lrexp.sweeps.sweep import JobRecord, Sweep
-from lrexp.sweeps.ties import indistinguishable
 from lrexp.sweeps.verdict import judge
 
 
 def sweep_of(scores, metric="val_loss"):
     """From each setting, as (schedule, lr), to its seeds' scores. None stands for a seed that diverged.
 
-    A word stands for a seed with that status.
+    A word stands for a seed with that status. A dict has the scores by their seeds.
     """
     jobs = []
     for (schedule, lr), seeds in scores.items():
-        for seed, score in enumerate(seeds):
+        for seed, score in seeds.items() if isinstance(seeds, dict) else enumerate(seeds):
             config = {"lr": lr, "seed": seed}
-            spec = JobSpec(
-                [], [], {"schedule": schedule}, config, "id", len(jobs), 100, schedule == "rangetest"
-            )
+            spec = JobSpec([], [], {"schedule": schedule}, config, "id", len(jobs))
+            spec = replace(spec, total_steps=100, range_test=schedule == "rangetest")
             unfinished = score is None or isinstance(score, str)
             result = (
                 Result(score or "diverged") if unfinished else Result("done", 100, {metric: float(score)})
@@ -56,8 +54,8 @@ def test_equal_settings_are_parted_in_at_most_one_sweep_in_ten(settings):
 def test_two_settings_are_judged_as_by_a_paired_t_test():
     random, answers = np.random.default_rng(0), set()
     for _ in range(200):
-        a, b = sorted(random.normal(0, 1, (2, 4)) + [[0], [2]], key=np.mean)  # noqa: RUF005
-        tied = indistinguishable([dict(enumerate(a)), dict(enumerate(b))])[1]
+        a, b = random.normal(0, 0.1, (2, 4)) + [[0], [0.2]]  # noqa: RUF005
+        tied = bool(judge(sweep_of({("a", 1.0): np.exp(a), ("b", 1.0): np.exp(b)})).tied)
         assert tied == (stats.ttest_rel(a, b).pvalue >= 0.05)
         answers.add(tied)
     assert answers == {True, False}
@@ -66,8 +64,9 @@ def test_two_settings_are_judged_as_by_a_paired_t_test():
 def test_settings_with_other_seeds_are_judged_as_by_tukeys_test():
     random, answers = np.random.default_rng(0), set()
     for _ in range(30):
-        a, b = sorted([random.normal(0, 1, 3), random.normal(2, 1, 5)], key=np.mean)
-        tied = indistinguishable([dict(enumerate(a)), dict(enumerate(b, start=10))])[1]
+        a, b = random.normal(0, 0.1, 3), random.normal(0.2, 0.1, 5)
+        scores = {("a", 1.0): np.exp(a), ("b", 1.0): dict(enumerate(np.exp(b), start=10))}
+        tied = bool(judge(sweep_of(scores)).tied)
         assert tied == (stats.tukey_hsd(a, b).pvalue[0, 1] >= 0.05)
         answers.add(tied)
     assert answers == {True, False}
@@ -158,11 +157,12 @@ def test_a_stopped_seed_that_a_joined_sweep_finished_counts():
 
 
 def test_settings_with_other_seeds_are_flagged():
-    assert list(judge(sweep_of({("wsd", 1.0): [1], ("cosine", 1.0): [2, 3]})).warnings) == ["unequal-seeds"]
+    scores = {("wsd", 1.0): [1], ("cosine", 1.0): {1: 2, 2: 3}}
+    assert list(judge(sweep_of(scores)).warnings) == ["unequal-seeds"]
 
 
 def test_a_rival_at_the_edge_of_its_peaks_is_flagged():
-    scores = {("wsd", 1.0): [3, 3], ("wsd", 2.0): [1, 1], ("wsd", 3.0): [3, 3]}
+    scores = {("wsd", 1.0): [3, 3.1], ("wsd", 2.0): [1, 1], ("wsd", 3.0): [3, 3]}
     verdict = judge(sweep_of(scores | {("cosine", lr): [5 - lr] * 2 for lr in (1.0, 2.0, 3.0)}))
     assert list(verdict.warnings) == ["rival-edge"]
     assert "schedule=cosine lr=3 (its highest peak)" in verdict.warnings["rival-edge"]
@@ -171,6 +171,7 @@ def test_a_rival_at_the_edge_of_its_peaks_is_flagged():
 def test_different_tasks_are_flagged(run, mine, no_plots):
     verdict = run("-m", *mine(), "task=mine,digits", "steps=30", "lr=0.03").json("verdict.json")
     assert [each["id"] for each in verdict["warnings"]] == ["single-seed", "different-tasks"]
+    assert verdict["best"] is None
 
 
 def test_a_decay_that_was_meant_for_wsd_is_flagged(run, no_plots):
@@ -190,3 +191,36 @@ def test_a_key_that_changes_the_validation_data_is_flagged(key, flagged, run, ow
     words = (own(code, task_mine="_target_: mine.build"), "task=mine", "batch_size=8", "baselines=[]")
     verdict = run("-m", *words, "steps=4", "seed=0,1", f"+task.{key}").json("verdict.json")
     assert [each["id"] for each in verdict["warnings"]] == ["no-learning", *["different-tasks"] * flagged]
+
+
+def test_equal_numbers_are_one_setting():
+    sweep = sweep_of({(0, 1.0): [1.0, 1.2], (0.1, 1.0): [2, 2.1]})
+    verdict = judge(replace(sweep, jobs=sweep.jobs + sweep_of({(0.0, 1): [1.0, 1.2]}).jobs))
+    assert [(each.label, len(each.scores)) for each in verdict.settings] == [
+        ("schedule=0 lr=1", 2),
+        ("schedule=0.1 lr=1", 2),
+    ]
+
+
+def test_seeds_that_change_nothing_show_no_noise():
+    sweep = sweep_of({("wsd", 1.0): [1, 1, 1], ("cosine", 1.0): [1.01, 1.01, 1.01]})
+    assert headline(sweep, judge(sweep)) == "Best: schedule=wsd lr=1, with val_loss 1."
+    assert list(judge(sweep).warnings) == ["single-seed"]
+
+
+def test_an_accuracy_that_agrees_by_chance_is_still_two_seeds():
+    verdict = judge(sweep_of({("wsd", 1.0): [0.9, 0.9], ("cosine", 1.0): [0.7, 0.8]}, "val_accuracy"))
+    assert len(verdict.best.scores) == 2
+
+
+def test_a_sweep_in_which_nothing_learnt_has_no_winner(run):
+    sweep = run("-m", "lr=1e-9,1e-8", "seed=0,1", "steps=4", "baselines=[]")
+    assert (sweep.json("verdict.json")["best"], sweep.json("verdict.json")["tied"]) == (None, [])
+    for text in (sweep.out, sweep.page):
+        assert "No winner: nothing was learnt." in text and "Best" not in text and "winner's" not in text
+
+
+def test_jobs_that_changed_in_mid_run_are_not_ranked_against_others():
+    sweep = sweep_of({("wsd", 1.0): [1], ("wsd", 2.0): [2]})
+    sweep.jobs[0] = replace(sweep.jobs[0], spec=replace(sweep.jobs[0].spec, changed_at={"steps": 50}))
+    assert judge(sweep).best is None and "changed-mid-run" in judge(sweep).warnings

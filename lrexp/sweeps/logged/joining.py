@@ -61,7 +61,7 @@ def join_runs(
     else:
         # Logs without any loss still get their rows and findings.
         chosen = metrics.metric_named(name, mode, known if metric else {name})
-    return Sweep(jobs, names, chosen, ours.launches, keys.peak)
+    return Sweep(jobs, names, chosen.on_scale_of(job.result for job in jobs), ours.launches, keys.peak)
 
 
 def _lengths(runs: Sequence[Check], stopped: set[int]) -> dict[int, int]:
