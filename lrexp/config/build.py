@@ -10,7 +10,13 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from lrexp.config.custom import require_plain_step
-from lrexp.config.schemas import AdafactorConfig, AdamWConfig, MuonConfig, OwnOptimizerConfig, ScheduleFreeConfig
+from lrexp.config.schemas import (
+    AdafactorConfig,
+    AdamWConfig,
+    MuonConfig,
+    OwnOptimizerConfig,
+    ScheduleFreeConfig,
+)
 from lrexp.config.targets import Node, call, check_keys, own_keys
 from lrexp.curves import values
 from lrexp.curves.durations import RunLength
@@ -62,7 +68,10 @@ def build_optimizer(node: Node, prepared: PreparedTask, lr: float) -> Optimizer:
         elif _fusable(prepared) and not {"fused", "foreach", "differentiable"} & node.keys():
             node = {**node, "fused": True}
     model = {"model": prepared.task.model} if "model" in names and "model" not in node else {}
-    groups, own = optimizer_groups(prepared.task, lr), prepared.objective.own and prepared.objective.own.optimizer
+    groups, own = (
+        optimizer_groups(prepared.task, lr),
+        prepared.objective.own and prepared.objective.own.optimizer,
+    )
     if own is not None:
         own.add_keys_of_groups(groups, node)
     trainers = {"own": own} if node["_target_"] == OwnOptimizerConfig._target_ else {}

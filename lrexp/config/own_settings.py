@@ -113,7 +113,9 @@ def _own_nodes(spec: JobSpec, own: OwnSetup) -> dict[str, Any]:
     defaults = asdict(OwnScheduleConfig())
     # A key such as schedule.warmup is one of the default schedule's, and so chooses it.
     if (keys := users("schedule", OwnScheduleConfig._target_)) is not None and keys.keys() <= defaults.keys():
-        nodes["schedule"] = defaults | keys | {"name": schedule.name if isinstance(schedule, Recording) else None}
+        nodes["schedule"] = (
+            defaults | keys | {"name": schedule.name if isinstance(schedule, Recording) else None}
+        )
     return nodes
 
 

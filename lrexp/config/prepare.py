@@ -93,7 +93,9 @@ def prepare(
     return Trainer(state, folder, spec, cache.baselines[baselines_key], resume_point)
 
 
-def state_without_weights(cfg: DictConfig, config: RunConfig, spec: JobSpec, prepared: PreparedTask) -> TrainState:
+def state_without_weights(
+    cfg: DictConfig, config: RunConfig, spec: JobSpec, prepared: PreparedTask
+) -> TrainState:
     """The state at step 0 of a job with this task, for tracing its rates."""
     if (own := prepared.objective.own) is not None:
         if prepared.origin != _origin(group_node(cfg, "task"), task_request(config, spec, None)):
@@ -130,7 +132,9 @@ def _build_state(
 
 def _origin(task_node: Node, request: TaskRequest) -> str:
     """Equal for the jobs whose trainers have the same settings and batches, whatever their lengths."""
-    return _cache_key(task_node, {key: each for key, each in request.given.items() if key not in (*LENGTHS, "seed")})
+    return _cache_key(
+        task_node, {key: each for key, each in request.given.items() if key not in (*LENGTHS, "seed")}
+    )
 
 
 def _cache_key(*parts: Any) -> str:

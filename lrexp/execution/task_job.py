@@ -77,7 +77,9 @@ class TaskJob(Job):
             if self.spec.job is not None:
                 self.folder.write_result(Result("stopped"))
             raise
-        terminal.note_once(self.spec.launch, [*trainer.state.prepared.objective.notes, *trainer.spec.replaced])
+        terminal.note_once(
+            self.spec.launch, [*trainer.state.prepared.objective.notes, *trainer.spec.replaced]
+        )
         terminal.note_once(self.spec.launch, getattr(trainer.state.optimizer, "notes", ()))
         for warning in self.warnings(trainer):
             terminal.show_warning(warning, self.spec.job)

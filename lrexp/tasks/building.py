@@ -49,7 +49,9 @@ def building_for(request: TaskRequest) -> Iterator[None]:
     if arguments is not None:
         # A Trainer seeds with it in its constructor, and TRL's then draw their LoRA weights there.
         default = arguments.seed
-        arguments.seed = property(lambda _: request.seed, lambda each, _: vars(each).update(seed=request.seed))
+        arguments.seed = property(
+            lambda _: request.seed, lambda each, _: vars(each).update(seed=request.seed)
+        )
     try:
         yield
     finally:

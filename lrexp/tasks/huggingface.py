@@ -113,7 +113,9 @@ def _set_classes(config: Any, classes: list[str]) -> list[str]:
     return classes
 
 
-def _rows(file: Texts, tokenizer: Any, max_length: int, classes: Sequence[str], source: dict[str, str]) -> TokenRows:
+def _rows(
+    file: Texts, tokenizer: Any, max_length: int, classes: Sequence[str], source: dict[str, str]
+) -> TokenRows:
     """The file's texts as tokens, with their labels."""
     if file.labels is not None:
         return classifier_rows(file.texts, class_numbers(file.labels, classes, source), tokenizer, max_length)

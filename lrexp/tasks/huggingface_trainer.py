@@ -130,7 +130,9 @@ class TrainerObjective(Objective):
     def after_update(self, step: int) -> None:
         state, batches = self._trainer.state, self.own.batches
         epoch, done = divmod(step, self._per_epoch)
-        share = done * batches.accumulate / batches.count if batches and batches.count else done / self._per_epoch
+        share = (
+            done * batches.accumulate / batches.count if batches and batches.count else done / self._per_epoch
+        )
         state.global_step, state.epoch, self._items = step, epoch + share, []
         self._trainer.current_gradient_accumulation_steps = 1
 
@@ -218,7 +220,11 @@ def _other_training(trainer: Any) -> list[str]:
     wrapped = trainer.training_step.__module__.startswith("trl.") and hook_only_logs(trainer, "training_step")
     methods = [name for name in LOOP_METHODS if _overrides(trainer, name)]
     return [
-        *(f"callback {type(each).__name__}" for each in trainer.callback_handler.callbacks if not _logs(each)),
+        *(
+            f"callback {type(each).__name__}"
+            for each in trainer.callback_handler.callbacks
+            if not _logs(each)
+        ),
         *(f"overridden {name}" for name in methods if not (wrapped and name == "training_step")),
         *(name for name in OTHER_TRAINING if getattr(args, name, None)),
         # These update each weight during the backward pass.
@@ -243,7 +249,11 @@ def _settings(args: Any) -> dict[str, Any]:
     """The Trainer's values of lrexp's keys. A batch has the rows that it would spread over all GPUs."""
     epochs = args.num_train_epochs if args.num_train_epochs % 1 else int(args.num_train_epochs)
     return {
-        **({"steps": args.max_steps, "epochs": None} if args.max_steps > 0 else {"steps": None, "epochs": epochs}),
+        **(
+            {"steps": args.max_steps, "epochs": None}
+            if args.max_steps > 0
+            else {"steps": None, "epochs": epochs}
+        ),
         "batch_size": args.train_batch_size,
         "val_batch_size": args.eval_batch_size,
         "accumulate": args.gradient_accumulation_steps,

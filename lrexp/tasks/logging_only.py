@@ -59,7 +59,9 @@ def _holds_model(value: object, depth: int = 2) -> bool:
     return any(_holds_model(each, depth - 1) for each in getattr(value, "values", lambda: value)())
 
 
-def _only_log(functions: Mapping[str, Callable[..., Any]], held: set[str], records: Iterable[str] = ()) -> bool:
+def _only_log(
+    functions: Mapping[str, Callable[..., Any]], held: set[str], records: Iterable[str] = ()
+) -> bool:
     """`held` has the names that lead to the model, and `records` lists and dicts that only collect values."""
     trees, reaches = [], set(held)
     for function in map(inspect.unwrap, functions.values()):
@@ -71,7 +73,9 @@ def _only_log(functions: Mapping[str, Callable[..., Any]], held: set[str], recor
         if not isinstance(tree, ast.FunctionDef):
             return False
         trees.append(tree)
-        reaches |= {name for name, each in {**outside.globals, **outside.nonlocals}.items() if _holds_model(each)}
+        reaches |= {
+            name for name, each in {**outside.globals, **outside.nonlocals}.items() if _holds_model(each)
+        }
         reaches |= set(inspect.signature(function).parameters) - HARMLESS - {"self"}
     nodes = [node for tree in trees for node in ast.walk(tree)]
 
@@ -96,7 +100,9 @@ def _only_log(functions: Mapping[str, Callable[..., Any]], held: set[str], recor
             name = getattr(node.func, "attr", getattr(node.func, "id", ""))
             is_own = name in functions and ast.unparse(node.func).startswith(("self.", "super()"))
             in_place = name.endswith("_") and not name.endswith("__")
-            return in_place or "seed" in name or (touches(node) and not is_own and not READERS.fullmatch(name))
+            return (
+                in_place or "seed" in name or (touches(node) and not is_own and not READERS.fullmatch(name))
+            )
         if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             return False if node.target.id not in reaches else not _starts_as_number(node.target.id, nodes)
         if not isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
@@ -118,7 +124,9 @@ def _root(target: ast.AST) -> str:
 
 def _starts_as_number(name: str, nodes: Iterable[ast.AST]) -> bool:
     """True for a running total, unlike a weight that `+=` changes in place."""
-    assigned = (node for node in nodes if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant))
+    assigned = (
+        node for node in nodes if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant)
+    )
     return any(name in map(ast.unparse, node.targets) for node in assigned)
 
 

@@ -115,7 +115,9 @@ class OwnOptimizer:
         for group, index in zip(groups, self._used, strict=True):
             real = self.real.param_groups[index]
             for key in (real.keys() & keys.keys() & set(KEYS[1:])) - self._scheduled:
-                if np.shape(real[key]) == np.shape(keys[key]) and not np.array_equal(real[key], self.keys[key]):
+                if np.shape(real[key]) == np.shape(keys[key]) and not np.array_equal(
+                    real[key], self.keys[key]
+                ):
                     group[key] = real[key]
 
     def copy(self, groups: Sequence[Mapping[str, Any]], keys: Mapping[str, Any]) -> Optimizer:
@@ -123,7 +125,9 @@ class OwnOptimizer:
         real = self.real
         closure = inspect.signature(type(real).step).parameters.get("closure")
         if closure is not None and closure.default is closure.empty:
-            raise InputError(f"{self.name} needs a closure, which lrexp's loop has not. Give optimizer=adamw.")
+            raise InputError(
+                f"{self.name} needs a closure, which lrexp's loop has not. Give optimizer=adamw."
+            )
         for key, value in keys.items():
             if key not in real.defaults:
                 known = (f"optimizer.{each}" for each in real.defaults if each != "lr")
@@ -201,7 +205,9 @@ class OwnSchedule(LRScheduler):
         if isinstance(schedule, Recording) and len(schedule.rates) != total_steps:
             schedule = f"The trainer makes {len(schedule.rates)} updates, and the job {total_steps}."
         if isinstance(schedule, str):
-            raise InputError(f"schedule=own cannot be used, so give another, such as schedule=cosine. {schedule}")
+            raise InputError(
+                f"schedule=own cannot be used, so give another, such as schedule=cosine. {schedule}"
+            )
         self.optimizer, self.last_epoch, self._recording, self._used = optimizer, 0, schedule, used
         self._scales = [
             float(group["lr"]) / peaks[index] if peaks[index] else 0.0

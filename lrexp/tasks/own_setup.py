@@ -11,7 +11,9 @@ from lrexp.errors import InputError, SettingError
 from lrexp.tasks.own_optimizer import OwnOptimizer
 
 COMMAND = "lrexp run -m lr=auto -- python train.py"
-RUN_AS_PROGRAM = f"Remove that for the sweep, or sweep your own script, which trains as it does now: {COMMAND}"
+RUN_AS_PROGRAM = (
+    f"Remove that for the sweep, or sweep your own script, which trains as it does now: {COMMAND}"
+)
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,9 @@ class OwnBatches:
                 {"batch_size": size}, "leaves the training loader without a batch. Give a smaller one."
             )
         sampler = None if is_iterable else batches
-        return cls(sampler, size, accumulate, drop_last, count, loader.generator, loader.worker_init_fn, **fields)
+        return cls(
+            sampler, size, accumulate, drop_last, count, loader.generator, loader.worker_init_fn, **fields
+        )
 
     @property
     def steps_per_epoch(self) -> int | None:

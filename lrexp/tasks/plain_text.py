@@ -10,7 +10,9 @@ def read_text(key: str, path: str, encoding: str | None) -> str:
     """The text of the file that the setting `key` names, with `\\n` as its line end. May raise `OSError`."""
     data = Path(path).expanduser().read_bytes()
     used = encoding or json.detect_encoding(data)
-    not_text = SettingError({key: path}, "is not plain text, and may be compressed or a workbook. Save it as UTF-8.")
+    not_text = SettingError(
+        {key: path}, "is not plain text, and may be compressed or a workbook. Save it as UTF-8."
+    )
     try:
         text = data.decode(used)
     except LookupError as error:

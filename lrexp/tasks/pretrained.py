@@ -97,7 +97,14 @@ def load_model(name: str, config: Any, classify: bool) -> tuple[Any, list[str]]:
     return model.float(), sorted({*found["missing_keys"], *resized})
 
 
-def add_lora(model: Any, rank: int, alpha: float, targets: Sequence[str] | str | None, classify: bool, new_weights: Sequence[str]) -> Any:
+def add_lora(
+    model: Any,
+    rank: int,
+    alpha: float,
+    targets: Sequence[str] | str | None,
+    classify: bool,
+    new_weights: Sequence[str],
+) -> Any:
     """The model with LoRA adapters, and all else frozen but a classifier's head and the new weights."""
     import peft
 

@@ -95,7 +95,14 @@ def _check_size(width: int, depth: int, heads: int, context: int) -> None:
         )
 
 
-def text(path: str | None = None, width: int = 64, depth: int = 2, heads: int = 4, context: int = 32, encoding: str | None = None) -> Task:
+def text(
+    path: str | None = None,
+    width: int = 64,
+    depth: int = 2,
+    heads: int = 4,
+    context: int = 32,
+    encoding: str | None = None,
+) -> Task:
     """A GPT on the file at `path`, or on Shakespeare. `TextConfig` in config/schemas.py has the keys."""
     width, depth = values.whole("width", width), values.whole("depth", depth)
     heads, context = values.whole("heads", heads), values.whole("context", context)

@@ -58,7 +58,9 @@ def read_texts(
     except InputError:
         raise
     except ValueError as error:
-        raise SettingError({key: path}, f"cannot be read: {' '.join(str(error).split()).rstrip('.')}.") from error
+        raise SettingError(
+            {key: path}, f"cannot be read: {' '.join(str(error).split()).rstrip('.')}."
+        ) from error
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -81,7 +83,9 @@ def _json(text: str) -> Table:
         try:
             return json.loads(line.strip().lstrip("\ufeff") or "{}")
         except json.JSONDecodeError as error:
-            raise ValueError(f"line {number + error.lineno - 1} is not JSON ({error.msg}). Correct it") from error
+            raise ValueError(
+                f"line {number + error.lineno - 1} is not JSON ({error.msg}). Correct it"
+            ) from error
 
     whole = parsed(1, text) if re.match(r"\s*\[", text) else None
 
@@ -129,10 +133,14 @@ def _delimited(text: str, text_column: str, default: str) -> Table:
                     "that holds the delimiter"
                 )
             # Files that were joined repeat the header.
-            if _plain(cells[0]) not in names or sorted(filter(None, map(_plain, cells))) != sorted(filter(None, names)):
+            if _plain(cells[0]) not in names or sorted(filter(None, map(_plain, cells))) != sorted(
+                filter(None, names)
+            ):
                 yield number, cells
             elif list(filter(None, map(_plain, cells))) != list(filter(None, names)):
-                raise ValueError(f"line {number} repeats the header in another order. Give the rows one order")
+                raise ValueError(
+                    f"line {number} repeats the header in another order. Give the rows one order"
+                )
 
     return header, checked()
 
@@ -147,7 +155,9 @@ def _find_header(lines: Sequence[str], text_column: str, default: str) -> tuple[
         for each in sorted(delimiters, key=lambda each: each not in line):
             cells = [_plain(cell) for cell in next(csv.reader([line], delimiter=each), []) if cell.strip()]
             # A title has fewer cells than the header.
-            if _plain(text_column) in cells and (len(cells) > widest[each] or line[:1] == "#" or first is None):
+            if _plain(text_column) in cells and (
+                len(cells) > widest[each] or line[:1] == "#" or first is None
+            ):
                 return number, each
             if not line.startswith("#"):
                 widest[each] = max(widest[each], len(cells))
@@ -158,7 +168,9 @@ def _find_header(lines: Sequence[str], text_column: str, default: str) -> tuple[
 def _has_csv_quotes(rows: Any, delimiter: str) -> bool:
     """False where a quote is plain text, as in most TSV files. Raises `ValueError` where it may be either."""
     header = next(rows(False))[1]
-    if any(cell.startswith('"') for cell in header) or any(len(cells) != len(header) for _, cells in rows(False)):
+    if any(cell.startswith('"') for cell in header) or any(
+        len(cells) != len(header) for _, cells in rows(False)
+    ):
         return True
     try:
         if any(len(cells) != len(header) for _, cells in rows(True)):
@@ -196,7 +208,9 @@ def _texts(table: Table, file: dict[str, str], text_column: str, label_column: s
         for name, index in columns.items():
             cell = cells[index] if index < len(cells) else None
             if not isinstance(cell, str) and hasattr(cell, "__len__"):
-                problem = f"has a list or an object as the {name} of row {number}. Give each row one plain value."
+                problem = (
+                    f"has a list or an object as the {name} of row {number}. Give each row one plain value."
+                )
                 raise SettingError(file, problem)
             value, is_label = "" if cell is None else str(cell).strip(), name == label_column
             if CELL_ERROR.fullmatch(value) or (is_label and value.casefold() in MISSING):

@@ -42,7 +42,9 @@ class TokenRows(Dataset[dict[str, Any]]):
         return {**row, "labels": row["input_ids"] if self._labels is None else self._labels[index]}
 
 
-def classifier_rows(texts: Sequence[str], labels: Sequence[int], tokenizer: Any, max_length: int) -> TokenRows:
+def classifier_rows(
+    texts: Sequence[str], labels: Sequence[int], tokenizer: Any, max_length: int
+) -> TokenRows:
     rows = TokenRows(labels)
     for row in _encoded(texts, tokenizer, max_length, truncation=True, max_length=max_length):
         rows.append(row)
@@ -74,7 +76,9 @@ def continuous_rows(text: str, tokenizer: Any, max_length: int) -> TokenRows:
     return rows
 
 
-def _encoded(texts: Sequence[str], tokenizer: Any, needed: int, /, **keys: Any) -> Iterator[dict[str, list[int]]]:
+def _encoded(
+    texts: Sequence[str], tokenizer: Any, needed: int, /, **keys: Any
+) -> Iterator[dict[str, list[int]]]:
     """What the tokenizer gives for each text. Of a long one, at least the first `needed` tokens are right."""
     start = 0
     while start < len(texts):
@@ -103,7 +107,9 @@ def _tokens_in_parts(text: str, tokenizer: Any) -> Iterator[list[int]]:
 
     def is_boundary(cut: int) -> bool:
         """True if the text after the cut does not change the tokens before it."""
-        if text[cut - 1].isspace() or (text[cut - 1].isalnum() and text[cut].isalnum() and text[cut].isascii()):
+        if text[cut - 1].isspace() or (
+            text[cut - 1].isalnum() and text[cut].isalnum() and text[cut].isascii()
+        ):
             return False
         before = encode(cut - CONTEXT, cut)
         return encode(cut - CONTEXT, cut + CONTEXT)[: len(before)] == before

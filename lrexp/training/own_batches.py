@@ -27,7 +27,9 @@ class EpochSampler:
         self.own, self._first = own, random
         self._samplers = [own.batch_sampler, getattr(own.batch_sampler, "sampler", None)]
         generators = (own.generator, *(getattr(each, "generator", None) for each in self._samplers))
-        self._generators = [(each, each.get_state()) for each in generators if isinstance(each, torch.Generator)]
+        self._generators = [
+            (each, each.get_state()) for each in generators if isinstance(each, torch.Generator)
+        ]
         self._epoch, self._random = -1, random
         self._batches: list[list[Any]] = []
 

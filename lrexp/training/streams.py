@@ -99,9 +99,7 @@ class _IterableBatches(IterableDataset[tuple[Batch, int]]):
 
     def __iter__(self) -> Iterator[tuple[Batch, int]]:
         seed = 0 if self._order is None else self._order.seed
-        row_lists = (
-            chunks(self._data, self._batch_size) if self._order is None else self._epochs(self._order)
-        )
+        row_lists = chunks(self._data, self._batch_size) if self._order is None else self._epochs(self._order)
         numbered = enumerate(randomness.with_own_generators(row_lists, (seed,)))
         for index, rows in islice(numbered, -(-self._rows_done // self._batch_size), None):
             with randomness.seeded((seed, index, 1)):

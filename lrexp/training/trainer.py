@@ -197,9 +197,7 @@ class Trainer:
             self._save(CHECKPOINT)
         # Last, so that this validation cannot change a task that keeps state
         if result.status == "done" and self._scores_untrained:
-            untrained, guessing = state.prepared.untrained_scores(
-                state.config.val_rows, state.config.workers
-            )
+            untrained, guessing = state.prepared.untrained_scores(state.config.val_rows, state.config.workers)
             self.spec = replace(self.spec, untrained=untrained, guessing=guessing)
             self.folder.write_spec(self.spec)
         self._write(result, time_share)

@@ -9,6 +9,7 @@ WORDS = ["good", "bad", "film", "the", "was", "very", "long", "plot"]
 def offline(monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)  # which TRL would send
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,8 @@
 """`Task.from_trainer`, against the real `Trainer`."""
 
-import re
 from importlib import import_module
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from pytest import approx
@@ -12,9 +10,10 @@ from pytest import approx
 import lrexp
 from lrexp.errors import InputError
 from lrexp.training.prepared_task import PreparedTask
+from tests.launch.same_folders import both, shared_steps
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
-CONSTANT = ["schedule=constant", "schedule.warmup=0", "baselines=[]"]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots", "offline")]
+THREE = {"gradient_accumulation_steps": 3}
 
 
 @pytest.fixture
@@ -24,79 +23,145 @@ def task(own, tmp_path, monkeypatch):
     flag = own(
         (Path(__file__).parents[1] / "fixtures/trainers.py").read_text(), task_mine="_target_: mine.build"
     )
-    return lambda **keys: [flag, "task=mine", *CONSTANT, *(f"+task.{k}={v}" for k, v in keys.items())]
+    return lambda **keys: [flag, "task=mine", *(f"+task.{k}={v}" for k, v in keys.items())]
 
 
-@pytest.mark.parametrize("accumulate", [1, 3])
+def assert_trains_as(ours, **keys):
+    """The run has the losses, the rates and the scores of the real Trainer with these keys."""
+    trainer = import_module("mine").new_trainer(**keys)
+    trainer.train()
+    logged = [line for line in trainer.state.log_history if "loss" in line]
+    assert ours.column("loss") == approx([line["loss"] for line in logged], abs=1e-4)
+    assert ours.column("lr") == approx([line["learning_rate"] for line in logged], abs=1e-12)
+    scores = {
+        name.replace("eval_", "val_").replace("news_", ""): each for name, each in trainer.evaluate().items()
+    }
+    times = ("epoch", "runtime", "per_second", "num_tokens")
+    expected = {name: each for name, each in scores.items() if not name.endswith((*times, "report"))}
+    assert {name: ours.json()[name] for name in expected} == approx(expected, abs=1e-4)
+
+
 @pytest.mark.parametrize(
-    ("kind", "variant"),
+    "keys",
     [
-        *(("classifier", each) for each in ("plain", "weighted", "smoothing", "arrow", "batch_metrics")),
-        *(("lm", each) for each in ("plain", "function", "smoothing", "lora", "no_metrics", "stream")),
+        {},
+        THREE,
+        {"num_train_epochs": 0.25},
+        {"max_steps": 20, "learning_rate": 2e-5, "lr_scheduler_type": "cosine", "eval_strategy": "epoch"},
+        {"dataloader_drop_last": True, "optim": "adafactor", "seed": 7, "data_seed": 3},
+        {"train_sampling_strategy": "group_by_length", "eval_strategy": "steps", "eval_steps": 3},
+        {"label_smoothing_factor": 0.2, "optim": "sgd", **THREE},
+        *({"variant": each, **THREE} for each in ("weighted", "annealed", "arrow")),
+        *({"variant": each} for each in ("sampled", "optimizers", "onecycle", "batch_metrics")),
+        *({"variant": each} for each in ("init", "end_pads", "two_sets")),
+        *({"kind": "lm", "variant": each, **THREE} for each in ("no_metrics", "function", "lora", "stream")),
+        {"kind": "generating", "num_train_epochs": 1},
+        {"kind": "sft", **THREE},
+        {"kind": "sft", "bf16": False, "lr_scheduler_type": "cosine"},
     ],
+    ids=str,
 )
-def test_it_gives_the_trainers_losses_and_metrics(run, task, kind, variant, accumulate):
-    words = task(kind=kind, variant=variant, accumulate=accumulate)
-    # With the overrides that its own note gives for the Trainer's values
-    note = run(*words, "dry_run=true", "batch_size=4", "steps=1").err
-    ours = run(*words, *re.search(r"give: (.*)", note)[1].split())
-
-    order = None if variant == "stream" else np.random.RandomState([0, 0]).permutation(24)
-    trainer = import_module("mine").new_trainer(kind, variant, accumulate, order)
-    trainer._get_train_sampler = lambda *dataset: range(24)
-    # DistilBERT's classifier takes num_items_in_batch and ignores it, so the Trainer would sum its means.
-    trainer.model_accepts_loss_kwargs = kind == "lm"
-    trainer.train()
-    losses = [line["loss"] for line in trainer.state.log_history if "loss" in line]
-    assert len(losses) == 6 // accumulate
-    assert ours.column("loss") == approx(losses, abs=1e-4)
-
-    theirs = {name.replace("eval_", "val_"): value for name, value in trainer.evaluate().items()}
-    names = {"no_metrics": [], "batch_metrics": ["val_total"]}.get(variant, ["val_median", "val_labels"])
-    found = {name: value for name, value in ours.json().items() if name.startswith("val_") and value}
-    assert found == approx({name: theirs[name] for name in ("val_loss", *names)}, abs=1e-4)
+def test_without_overrides_it_trains_as_the_trainer_does(run, task, keys):
+    if keys.get("kind") == "sft":
+        pytest.importorskip("trl")
+    ours = run(*task(**keys))
+    assert ours.json("origin.json")["replaced"] == []
+    assert_trains_as(ours, **keys)
 
 
-@pytest.mark.parametrize("kind", ["classifier", "lm"])
-def test_accumulation_gives_the_trainers_large_batch(run, task, kind):
-    settings = "lr=0.01", "epochs=1", "clip_norm=1", "optimizer.weight_decay=0.5"
-    ours = run(*task(kind=kind), *settings, "batch_size=2", "accumulate=2")
-    trainer = import_module("mine").new_trainer(kind, order=np.random.RandomState([0, 0]).permutation(24))
-    trainer._get_train_sampler = lambda *dataset: range(24)
-    trainer.train()
-    assert ours.column("loss") == approx([line["loss"] for line in trainer.state.log_history[:6]], abs=1e-4)
+def test_the_stored_config_has_the_values_that_were_used(run, task):
+    stored = run(*task(max_steps=3, **THREE)).json("origin.json")
+    expected = {"lr": 0.01, "steps": 3, "epochs": None, "batch_size": 4, "val_batch_size": 3, "accumulate": 3}
+    assert stored["config"].items() >= (expected | {"clip_norm": 0.5, "seed": 42}).items()
+    optimizer = {"name": "torch.optim.adamw.AdamW", "weight_decay": 0.5, "betas": [0.9, 0.9]}
+    assert stored["config"]["optimizer"].items() >= optimizer.items()
+    assert (stored["choices"]["schedule"], stored["config"]["schedule"]["name"]) == ("own", "linear")
 
 
-def test_each_seed_gets_its_own_model_init_and_the_note_comes_once(run, task):
-    # One batch of all rows, whose loss the order cannot change
-    sweep = run("-m", *task(variant="init"), "seed=0,1", "lr=1e-3,1e-2", "batch_size=24", "steps=1")
-    first = [sweep.job(number).column("loss")[0] for number in range(4)]
-    assert first[0] == first[1] != approx(first[2], abs=1e-3)
-    assert first[2] == first[3]
-    assert sweep.err.count("lrexp's keys replace the Trainer's") == 1
-    assert "does not use" not in sweep.err
+def test_a_key_that_is_typed_or_in_an_option_replaces_that_setting_alone(run, task, own, tmp_path):
+    option = "# @package _global_\ntask:\n  _target_: mine.build\n  weight_decay: 0\nbatch_size: 5\nlr: 0.003"
+    flag = own((tmp_path / "mine.py").read_text(), task_filed=option)
+    ours = run(flag, "task=filed", "steps=9", "accumulate=2", "seed=3", "optimizer.weight_decay=2")
+    keys = {"max_steps": 9, "gradient_accumulation_steps": 2, "seed": 3, "weight_decay": 2}
+    assert_trains_as(ours, per_device_train_batch_size=5, learning_rate=0.003, **keys)
+    replaced = ours.json("origin.json")["replaced"]
+    settings = ("epochs=2", "batch_size=4", "accumulate=1", "lr=0.01", "optimizer.weight_decay=0")
+    assert replaced == [f"The Trainer's {each} is replaced." for each in settings]
+
+
+def test_another_schedule_or_optimizer_keeps_all_else(run, task):
+    words = "schedule=constant", "schedule.warmup=0", "optimizer=sgd", "optimizer.momentum=0"
+    ours = run(*task(), *words)
+    assert_trains_as(ours, lr_scheduler_type="constant", optim="sgd", weight_decay=0)
+    assert "schedule=constant replaces the Trainer's schedule (linear)." in ours.err
+    assert "optimizer=sgd replaces the Trainer's AdamW with weight_decay=0.5" in ours.err
+
+
+def test_a_machine_with_two_gpus_trains_on_one(run, task):
+    ours = run(*task(kind="lm", gpus=2, per_device_train_batch_size=2, per_device_eval_batch_size=2))
+    assert_trains_as(ours, kind="lm", per_device_eval_batch_size=4)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"variant": "sampled", **THREE}, {"variant": "stream"}, {"kind": "sft"}], ids=str
+)
+def test_a_stopped_run_resumes_exactly(run, task, keys):
+    if keys.get("kind") == "sft":
+        pytest.importorskip("trl")
+    whole, stopped = run(*task(**keys)), run(*task(**keys), "stop_after=3")
+    resumed = run(f"resume={stopped.path}")
+    assert resumed.rows() == whole.rows()
+    assert "warning" not in resumed.err
+
+
+def test_a_search_starts_at_the_trainers_rate_and_seed(run, task):
+    sweep = run("-m", *task(learning_rate=2e-5, max_steps=2), "lr=auto", "trials=3", "schedule=own")
+    first = [sweep.job(number).json("origin.json")["config"] for number in range(3)]
+    assert sorted(each["lr"] for each in first)[1] == 2e-5
+    assert {each["seed"] for each in first} == {42}
+
+
+def test_a_resumed_sweep_keeps_its_finished_jobs(run, task):
+    sweep = run("-m", *task(max_steps=3), "lr=1e-3,1e-2")
+    more = run(f"resume={sweep.path}", "lr=1e-3,1e-2,1e-1")
+    assert more.job(1).json()["seconds"] == sweep.job(1).json()["seconds"]
+    assert_trains_as(more.job(2), max_steps=3, learning_rate=0.1)
+
+
+def test_jobs_share_steps_unless_the_loss_reads_the_length(run, task):
+    words = "schedule=wsd", "schedule.warmup=2", "steps=10,20"
+    for variant, expected in (("sampled", [0, 9]), ("annealed", [0, 0])):
+        assert shared_steps(both(run, *task(variant=variant), *words)) == expected
+
+
+@pytest.mark.parametrize("keys", [{"variant": "init"}, {"kind": "sft"}], ids=str)
+def test_each_seed_has_its_own_weights(run, task, keys):
+    if keys.get("kind") == "sft":
+        pytest.importorskip("trl")
+    # The warm-up's first rate is 0, so the checkpoints hold the weights as they were drawn.
+    sweep = run("-m", *task(**keys), "seed=0,1", "lr=1e-3,1e-2", "steps=1")
+    saved = (torch.load(sweep.job(number).path / "checkpoint.pt")["model"] for number in range(4))
+    first = [next(iter(weights.values())) for weights in saved]
+    assert first[0].equal(first[1]) and first[2].equal(first[3])
+    assert (first[0] - first[2]).abs().max() > 0.01
+    assert sweep.err.count("The Trainer's epochs=2 is replaced.") == 1
 
 
 def test_a_sweep_frees_each_model_before_the_next(run, task):
-    run("-m", *task(kind="lm", variant="lora"), "lr=1e-3,1e-2,1e-1", "batch_size=8", "steps=1")
+    run("-m", *task(kind="lm", variant="lora"), "lr=1e-3,1e-2,1e-1", "steps=1")
     assert set(import_module("mine").MODELS_ALIVE) == {0}
 
 
-def test_each_seed_gets_its_own_dropout(task):
-    from lrexp.config.build import build_task
-
-    def first_number(seed):
-        build_task({"_target_": "mine.build"}, seed)
-        return torch.rand(1).item()
-
-    assert first_number(0) == first_number(0) != first_number(1)
-
-
 def test_a_metric_of_the_trainer_ranks_a_sweep(run, task):
-    words = "lr=1e-3,1e-1", "batch_size=8", "steps=3", "metric=val_median", "metric_mode=max"
-    sweep = run("-m", *task(), *words)
+    sweep = run("-m", *task(), "lr=1e-3,1e-1", "steps=3", "metric=val_median", "metric_mode=max")
     scores = {lr: sweep.job(number).json()["val_median"] for number, lr in enumerate((1e-3, 1e-1))}
     assert sweep.json("verdict.json")["best"] == {"lr": max(scores, key=scores.get)}
+
+
+def test_a_schedule_that_follows_a_metric_must_be_replaced(run, task):
+    words = task(lr_scheduler_type="reduce_lr_on_plateau", eval_strategy="epoch", max_steps=1)
+    assert "follows a metric, which it can only in your own script: lrexp run" in run(*words, status=2).err
+    assert run(*words, "schedule=constant", "schedule.warmup=0").column("lr") == [0.01]
 
 
 def test_a_loss_without_labels_is_validated(task):
@@ -108,35 +173,35 @@ def test_a_loss_without_labels_is_validated(task):
 
     plain, rows = import_module("mine").new_trainer(), [{"input_ids": [1, 2]}, {"input_ids": [3, 4]}]
     built = lrexp.Task.from_trainer(Unsupervised(plain.model, plain.args, None, rows, rows))
-    expected = plain.model(torch.tensor([[1, 2], [3, 4]])).logits.square().mean().item()
+    expected = plain.model.eval()(torch.tensor([[1, 2], [3, 4]])).logits.square().mean().item()
     assert PreparedTask(built, torch.device("cpu")).evaluate(1) == approx({"val_loss": expected})
 
 
-def test_what_it_cannot_honour_is_named(task):
+def test_what_changes_training_and_is_not_run_is_refused(task):
     import transformers
 
     class Own(transformers.Trainer):
         def training_step(self, *arguments):
             raise NotImplementedError
 
-    plain = import_module("mine").new_trainer()
-    plain.args.neftune_noise_alpha = 5.0
-    trainer = Own(
-        plain.model,
-        plain.args,
-        train_dataset=plain.train_dataset,
-        eval_dataset={"news": plain.eval_dataset, "mail": plain.eval_dataset[:2]},
-        callbacks=[transformers.EarlyStoppingCallback()],
-        optimizers=(torch.optim.SGD(plain.model.parameters(), lr=1), None),
-    )
-    built = lrexp.Task.from_trainer(trainer)
-    assert len(built.val) == 10
-    assert built.compute_loss.notes[1:] == [
-        "lrexp does not use the Trainer's callback EarlyStoppingCallback, method training_step, optimizers, "
-        "neftune_noise_alpha.",
-        "Of the Trainer's eval_dataset, lrexp validates on the first alone: news.",
-    ]
-    assert list(trainer.eval_dataset) == ["news", "mail"]
+    class Average(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, model=None, **kwargs):
+            for mean, weight in zip(self.means, model.parameters(), strict=True):
+                mean.lerp_(weight, 0.1)
+
+    mine = import_module("mine")
+    plain = mine.new_trainer(neftune_noise_alpha=5.0)
+    callbacks = [transformers.EarlyStoppingCallback(), Average(), mine.Printing()]
+    with pytest.raises(InputError) as refusal:
+        lrexp.Task.from_trainer(Own(plain.model, plain.args, None, [{}], [{}], callbacks=callbacks))
+    named = "callback EarlyStoppingCallback, callback Average, overridden training_step, neftune_noise_alpha."
+    assert f"does not run the Trainer's {named}" in str(refusal.value)
+    assert "lrexp run -m lr=auto -- python train.py" in str(refusal.value)
+
+    hooked = mine.new_trainer(variant="optimizers")
+    hooked.optimizer.register_step_post_hook(print)
+    with pytest.raises(InputError, match="optimizer's step hooks"):
+        lrexp.Task.from_trainer(hooked)
 
 
 def test_checkpointing_of_activations_is_switched_on(task):

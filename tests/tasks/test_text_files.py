@@ -64,7 +64,9 @@ def test_parquet(read):
 )
 def test_a_quote_in_a_tsv_file_is_part_of_its_text(read, texts):
     labels = list(map(str, range(len(texts))))
-    found = read("a.tsv", "text\tlabel\n" + "".join(f"{t}\t{n}\n" for t, n in zip(texts, labels, strict=True)))
+    found = read(
+        "a.tsv", "text\tlabel\n" + "".join(f"{t}\t{n}\n" for t, n in zip(texts, labels, strict=True))
+    )
     assert (found.texts, found.labels) == (texts, labels)
 
 
@@ -115,7 +117,11 @@ def test_texts_without_labels(read):
         ("a.jsonl", '{"text": "x", "label": [1, 2]}', "a list or an object as the label of row 1"),
         ("a.jsonl", '{"text": "x", "label": 1}\n{"text": "y"}', "no label in row 2"),
         ("a.xlsx", b"PK\x03\x04\x14\x00\x06\x00\x08\x00\x00\x00!\x00", "is not plain text"),
-        ("a.csv", "text,label\nx,a\nniño,b\n".encode("cp1252"), "in line 3, after 'ni'.*task.encoding=cp1252"),
+        (
+            "a.csv",
+            "text,label\nx,a\nniño,b\n".encode("cp1252"),
+            "in line 3, after 'ni'.*task.encoding=cp1252",
+        ),
         ("a.txt", "café\n".encode() * 50 + b"\x92", "not utf-8 in line 51"),
         ("a.csv", "text,label\nx,a\ny,#N/A\n", "#N/A as the label of row 3"),
         ("a.csv", "text,label\n#REF!,a\ny,b\n", "#REF! as the text of row 2"),

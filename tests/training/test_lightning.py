@@ -9,7 +9,8 @@ import pytest
 import torch
 from pytest import approx
 from torch import nn
-from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
+from torch.optim.lr_scheduler import LambdaLR, OneCycleLR, StepLR
+from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
 import lrexp
 from lrexp.errors import InputError
@@ -28,10 +29,7 @@ def pl():
 
 @pytest.fixture
 def words(own):
-    """The keys that give the fixture's own optimizer and schedule."""
-    flag = own(FIXTURE.read_text(), task_mine="_target_: mine.build")
-    keys = "optimizer=sgd optimizer.weight_decay=0.05 lr=0.1 schedule.warmup=2 schedule.start_factor=0"
-    return [flag, "task=mine", "batch_size=8", "epochs=3", "baselines=[]", *keys.split()]
+    return [own(FIXTURE.read_text(), task_mine="_target_: mine.build"), "task=mine"]
 
 
 @pytest.fixture
@@ -62,27 +60,41 @@ def module(pl):
 def run_module(run, own, monkeypatch):
     def call(module, *words, status=0):
         flag = own(
-            "import lrexp\nbuild = lambda: lrexp.Task.from_lightning(MODULE)", task_m="_target_: mine.build"
+            "import lrexp\nbuild = lambda: lrexp.Task.from_lightning(MODULE())", task_m="_target_: mine.build"
         )
-        monkeypatch.setattr(import_module("mine"), "MODULE", module, raising=False)
-        return run(flag, "task=m", "batch_size=4", "epochs=2", "baselines=[]", *words, status=status)
+        monkeypatch.setattr(
+            import_module("mine"),
+            "MODULE",
+            (lambda: module) if isinstance(module, nn.Module) else module,
+            raising=False,
+        )
+        return run(flag, "task=m", "epochs=2", *words, status=status)
 
     return call
 
 
 @pytest.mark.parametrize(
-    "package, accumulate", [("lightning", 1), ("lightning", 3), ("pytorch_lightning", 2)]
+    "keys",
+    [
+        {},
+        {"accumulate_grad_batches": 3, "gradient_clip_val": 0.2},
+        {"package": "pytorch_lightning", "order": "weighted", "max_steps": 12},
+        {"order": "seeded", "dropout": 0.3, "max_steps": 1000, "num_sanity_val_steps": 0},
+        {"order": "iterable", "dropout": 0.3, "accumulate_grad_batches": 2},
+        {"limit_train_batches": 0.5, "limit_val_batches": 2, "max_epochs": 4, "check_val_every_n_epoch": 1},
+        {"precision": "bf16-mixed", "order": "sequential"},
+    ],
+    ids=str,
 )
-def test_it_gives_the_trainers_losses_and_metrics(run, words, package, accumulate):
-    pl = pytest.importorskip(package)
-    ours = run(*words, f"+task.package={package}", f"accumulate={accumulate}", "eval_every=1ep")
-    module, data = sys.modules["mine"].parts(package)
-    trainer = pl.Trainer(max_epochs=3, accumulate_grad_batches=accumulate, num_sanity_val_steps=0, **QUIET)
+def test_without_overrides_it_trains_as_lightning_does(run, words, keys):
+    ours = run(*words, *(f"+task.{key}={value}" for key, value in keys.items()))
+    module, data, trainer = sys.modules["mine"].parts(**keys)
     trainer.fit(module, data)
 
-    losses = torch.tensor(module.losses).reshape(-1, accumulate).mean(1).tolist()
-    assert len(losses) == 18 // accumulate
-    assert ours.column("loss") == approx(losses, abs=1e-5)
+    epochs = torch.tensor(module.losses).split(trainer.num_training_batches)
+    updates = (each for epoch in epochs for each in epoch.split(trainer.accumulate_grad_batches))
+    assert ours.column("loss") == approx([each.mean().item() for each in updates], abs=1e-5)
+    assert ours.json("origin.json")["replaced"] == []
     names = {f"val/{name}": f"val_{name}" for name in ("loss", "acc", "recall", "auroc", "total")}
     names |= {"valid_size": "val_size", "largest": "val_largest", "rows/val": "val_rows"}
     expected = {name: trainer.callback_metrics[logged].item() for logged, name in names.items()}
@@ -90,10 +102,10 @@ def test_it_gives_the_trainers_losses_and_metrics(run, words, package, accumulat
     assert ours.column("lr_1") == approx([rate / 10 for rate in ours.column("lr")])
 
 
-@pytest.mark.parametrize("stop", [6, 14])
-def test_a_stopped_run_resumes_exactly(run, words, stop):
+@pytest.mark.parametrize(("stop", "order"), [(7, "shuffled"), (14, "seeded")])
+def test_a_stopped_run_resumes_exactly(run, words, stop, order):
     """With dropout, a layer that is unfrozen in epoch 1, and metrics that outlast an epoch."""
-    words = [*words, "+task.dropout=0.3", "+task.ordered=false", "eval_every=2"]
+    words = [*words, "+task.dropout=0.3", f"+task.order={order}", "eval_every=2"]
     whole, stopped = run(*words), run(*words, f"stop_after={stop}")
     again = run(words[0], f"resume={stopped.path}", f"stop_after={stop + 1}")
     resumed = run(words[0], f"resume={again.path}", "stop_after=null")
@@ -103,10 +115,16 @@ def test_a_stopped_run_resumes_exactly(run, words, stop):
 
 
 def test_a_sweep_says_once_what_it_sets_and_ranks_by_a_logged_accuracy(run, words):
-    sweep = run("-m", *words, "seed=0,1", "metric=val_acc")
-    for said in ("in place of SGD with lr=0.1 and weight_decay=0.05, and Cosine", "(in place of 8)"):
+    sweep = run("-m", *words, "seed=0,1", "metric=val_acc", "schedule=wsd", "batch_size=13", "epochs=1")
+    for said in (
+        "schedule=wsd replaces Lightning's schedule (Cosine).",
+        "Lightning's batch_size=8 is replaced.",
+    ):
         assert sweep.err.count(said) == 1
-    assert "group 1 has lr_scale=0.1; group 2 has weight_decay=0." in sweep.err
+    # The module seeds torch itself, and still each seed has its own order.
+    assert sweep.job(0).column("loss") != sweep.job(1).column("loss")
+    assert sweep.job(0).column("lr_1") == approx([rate / 10 for rate in sweep.job(0).column("lr")])
+    assert len(sweep.job(0).rows()) == 4
     assert "stay in eval mode in training: backbone." in sweep.err
     assert "GPU available" not in sweep.err
     # The untrained model's validation leaves nothing in the metrics.
@@ -127,27 +145,153 @@ def test_a_module_with_its_own_loaders_may_return_its_validation_loss(run_module
     assert result["val_loss"] == approx(plain.validation_step(ROWS.tensors).item())
 
 
-def test_what_is_not_used_is_named(run_module, module):
+def test_every_validation_loader_is_run_at_its_own_batch_size(run_module, module):
+    unequal = [(torch.ones(rows, 2), torch.zeros(rows, dtype=torch.int64)) for rows in (1, 2, 3)]
+
+    def validation_step(self, batch, batch_idx, dataloader_idx):
+        self.log("val_loss", self.training_step([each.flatten(0, dataloader_idx) for each in batch]))
+
     plain = module(
-        configure_callbacks=lambda self: [],
-        on_after_backward=lambda self: None,
-        train_dataloader=lambda self: DataLoader(list(ROWS), 4, sampler=WeightedRandomSampler([1] * 16, 16)),
-        val_dataloader=lambda self: [DataLoader(ROWS, 4), DataLoader(ROWS, 2)],
-        validation_step=lambda self, batch, batch_idx, dataloader_idx: self.training_step(batch),
+        val_dataloader=lambda self: [DataLoader(ROWS, 5), DataLoader(unequal, 1)],
+        validation_step=validation_step,
     )
-    said = run_module(plain).err
-    assert "does not call the module's configure_callbacks, on_after_backward." in said
-    assert "does not use train_dataloader's WeightedRandomSampler" in said
-    assert "the first of val_dataloader's 2 loaders" in said
+    result = run_module(plain).json()
+    assert result["val_loss"] == approx(plain.training_step(ROWS.tensors).item())
+    assert result["val_1_loss"] == approx(plain.training_step(unequal[0]).item())
 
 
-def test_samplers_that_split_one_dataset_are_kept(module):
-    plain = module(
-        train_dataloader=lambda self: DataLoader(ROWS, 4, sampler=SubsetRandomSampler(range(12))),
-        val_dataloader=lambda self: DataLoader(ROWS, 4, sampler=[12, 15]),
+def own_groups(self):
+    groups = [{"params": self.net.weight, "betas": (0.1, 0.5)}, {"params": self.net.bias, "eps": 0.1}]
+    optimizer = torch.optim.RAdam(groups, lr=0.3, weight_decay=0.1)
+    return [optimizer], [LambdaLR(optimizer, [lambda epoch: 0.5**epoch, lambda epoch: 0.1 * (epoch + 1)])]
+
+
+def one_cycle(self):
+    optimizer = torch.optim.SGD(self.parameters(), lr=1, momentum=0.5)
+    scheduler = OneCycleLR(optimizer, 0.3, total_steps=self.trainer.estimated_stepping_batches)
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+
+def two_schedulers(self):
+    optimizer = torch.optim.Adagrad(self.parameters(), lr=0.3)
+    every_third = {"scheduler": StepLR(optimizer, 1, 0.8), "interval": "step", "frequency": 3}
+    return [optimizer], [every_third, StepLR(optimizer, 1, 0.5)]
+
+
+def scaled_groups(self):
+    optimizer = torch.optim.SGD(
+        [{"params": self.net.weight, "lr_scale": 0.1}, {"params": self.net.bias}], lr=1
     )
-    task = lrexp.Task.from_lightning(plain)
-    assert (task.train.indices, task.val.indices) == (list(range(12)), [12, 15])
+    return lrexp.for_lightning(optimizer, lrexp.Cosine, self.trainer, warmup=0)
+
+
+@pytest.mark.parametrize("configure_optimizers", [own_groups, one_cycle, two_schedulers, scaled_groups])
+@pytest.mark.parametrize("sampler", [SubsetRandomSampler(range(11)), None])
+def test_it_ends_with_lightnings_weights(run_module, module, pl, configure_optimizers, sampler):
+    batches = (
+        {"batch_size": 3, "sampler": sampler} if sampler else {"batch_sampler": [[0, 1], [2], [5, 6, 9]]}
+    )
+
+    def build():
+        torch.manual_seed(0)
+        loader = DataLoader(ROWS, **batches)
+        return module(configure_optimizers=configure_optimizers, train_dataloader=lambda self: loader)
+
+    ours = run_module(build, "epochs=3")
+    theirs = build()
+    pl.Trainer(max_epochs=3, **QUIET).fit(theirs)
+    torch.testing.assert_close(torch.load(ours.path / "checkpoint.pt")["model"], dict(theirs.state_dict()))
+
+
+def test_a_groups_lr_scale_is_applied_once_under_another_schedule(run_module, module):
+    ours = run_module(module(configure_optimizers=scaled_groups), "schedule=constant", "schedule.warmup=0")
+    assert (ours.column("lr"), ours.column("lr_1")) == (approx([0.1] * 8), [1] * 8)
+
+
+@pytest.mark.parametrize(("length", "steps"), [("epochs=10", 40), ("steps=6", 6)])
+def test_setup_and_the_scheduler_read_the_jobs_length(run_module, module, length, steps):
+    def setup(self, stage):
+        self.length = self.trainer.estimated_stepping_batches
+
+    def configure_optimizers(self):
+        optimizer = torch.optim.Adam(self.parameters())
+        scheduler = OneCycleLR(optimizer, 0.1, total_steps=self.trainer.max_steps)
+        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+    plain = module(setup=setup, configure_optimizers=configure_optimizers)
+    rates = run_module(plain, length).column("lr")
+    assert (plain.length, len(rates), rates[-1]) == (steps, steps, approx(0.1 / 25 / 1e4))
+
+
+def test_the_hooks_come_in_lightnings_order(run_module, module, pl):
+    names = (
+        "prepare_data setup configure_optimizers on_fit_start train_dataloader val_dataloader on_train_start "
+        "on_train_epoch_start on_train_batch_start training_step on_train_batch_end on_train_epoch_end "
+        "on_validation_start on_validation_epoch_start validation_step on_validation_epoch_end on_validation_end"
+    )
+
+    def build(calls):
+        plain = module()
+
+        def noting(name):
+            def hook(self, *arguments, **keys):
+                calls.append((name, self.trainer.sanity_checking))
+                return getattr(type(plain), name)(self, *arguments[: 1 if "_step" in name else None], **keys)
+
+            return hook
+
+        return module(**{name: noting(name) for name in names.split()})
+
+    ours, theirs = [], []
+    run_module(build(ours))
+    pl.Trainer(max_epochs=2, **QUIET).fit(build(theirs))
+    assert ours == theirs
+
+
+def test_callbacks_and_hooks_count_unless_they_only_log(module, pl):
+    class Rates(pl.Callback):
+        def on_train_batch_end(self, trainer, pl_module, outputs, batch, batch_idx):
+            pl_module.log("rate", trainer.optimizers[0].param_groups[0]["lr"])
+
+    def on_after_backward(self):
+        self.log("size", self.net.weight.grad.norm())
+
+    def on_before_optimizer_step(self, optimizer):
+        self.net.weight.grad *= 2
+
+    logging = [Rates(), pl.pytorch.callbacks.LearningRateMonitor(), pl.pytorch.callbacks.ModelCheckpoint()]
+    lrexp.Task.from_lightning(
+        module(on_after_backward=on_after_backward), None, pl.Trainer(callbacks=logging)
+    )
+
+    plain = module(
+        configure_callbacks=lambda self: pl.pytorch.callbacks.EarlyStopping("val_loss"),
+        on_before_optimizer_step=on_before_optimizer_step,
+        optimizer_step=lambda self, *arguments: None,
+    )
+    averaging = pl.pytorch.callbacks.StochasticWeightAveraging(0.1)
+    trainer = pl.Trainer(callbacks=averaging, max_time="00:00:01:00", precision="64-true", **QUIET)
+    with pytest.raises(InputError) as refusal:
+        lrexp.Task.from_lightning(plain, trainer=trainer)
+    callbacks = "callback StochasticWeightAveraging, callback Timer, callback EarlyStopping"
+    assert f"{callbacks}, optimizer_step, on_before_optimizer_step, precision=64-true." in str(refusal.value)
+    assert "lrexp run -m lr=auto -- python train.py" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("members", "words", "message"),
+    [
+        ({"on_train_batch_start": lambda self, batch, index: -1}, [], "returns -1"),
+        ({"on_train_epoch_end": lambda self: setattr(self.trainer, "should_stop", True)}, [], "should_stop"),
+        (
+            {"train_dataloader": lambda self: DataLoader(ROWS, batch_sampler=[[0, 1]])},
+            ["batch_size=3"],
+            "batch_size=3 cannot replace the batches",
+        ),
+    ],
+)
+def test_a_job_that_would_leave_lightnings_way_ends(run_module, module, members, words, message):
+    assert message in run_module(module(**members), *words, status=2).err
 
 
 def test_the_ratios_of_the_rates_are_those_of_the_peaks(module):
@@ -170,10 +314,9 @@ def test_the_ratios_of_the_rates_are_those_of_the_peaks(module):
         ({"validation_epoch_end": lambda self, outputs: None}, "Move its code to on_validation_epoch_end"),
         (
             {"train_dataloader": lambda self: {"a": DataLoader(ROWS), "b": DataLoader(ROWS)}},
-            "several loaders",
+            "loaders only for validation",
         ),
         ({"train_dataloader": lambda self: DataLoader(ROWS, None)}, "batch_size=None"),
-        ({"train_dataloader": lambda self: DataLoader(ROWS, batch_sampler=[[0, 1]])}, "on training rows"),
         (
             {"configure_optimizers": lambda self: [torch.optim.Adam([each]) for each in self.parameters()]},
             "returns 2 optimizers",
@@ -206,7 +349,7 @@ def build():
     return made
 """
     flag = own(code, task_mine="_target_: mine.build")
-    run("-m", flag, "task=mine", "batch_size=8", "steps=2", "baselines=[]", "seed=0,1,2")
+    run("-m", flag, "task=mine", "steps=2", "seed=0,1,2")
     assert len(sys.modules["mine"].BUILT) >= 3
 
 
@@ -222,7 +365,7 @@ def test_a_module_without_a_validation_loss_is_refused_before_it_trains(run_modu
         validation_step=lambda self, batch: self.log("val/acc", 0.5),
         training_step=lambda self, batch: pytest.fail("it has trained"),
     )
-    assert "It logs val/acc. Add self.log" in run_module(plain, "metric=train_loss", status=2).err
+    assert "It logs val_acc. Add self.log" in run_module(plain, "metric=train_loss", status=2).err
     assert run_module(plain, "dry_run=true").json()["status"] == "dry_run"
 
 

@@ -21,7 +21,15 @@ from lrexp.tasks.lightning.objective import LightningObjective
 from lrexp.tasks.lightning.optimizers import read_optimizer
 from lrexp.tasks.lightning.settings import other_training, trainer_settings, validation_interval
 from lrexp.tasks.lightning.trainer import RunReport, attach_trainer, inherits, overrides
-from lrexp.tasks.own_setup import RUN_AS_PROGRAM, OwnBatches, OwnSetup, batch_size_of, refuse_or_name, resized, step_hooks
+from lrexp.tasks.own_setup import (
+    RUN_AS_PROGRAM,
+    OwnBatches,
+    OwnSetup,
+    batch_size_of,
+    refuse_or_name,
+    resized,
+    step_hooks,
+)
 
 WHOSE = "Lightning's"
 
@@ -82,7 +90,9 @@ def task_arguments(module: Any, datamodule: Any, users: Any) -> dict[str, Any]:
         return ((Collated(batch), 1) for batch in islice(*objective.val_loaders[0]))
 
     own_optimizer = optimizer if follows else None
-    objective.own = OwnSetup(WHOSE, settings if follows else {}, batches, own_optimizer, val_batches, left_out)
+    objective.own = OwnSetup(
+        WHOSE, settings if follows else {}, batches, own_optimizer, val_batches, left_out
+    )
     return {
         "model": module,
         "train": loader.dataset if follows else sampled_rows(loader),
@@ -118,7 +128,9 @@ def _show_job(
     trainer.read_loader = read_loader
 
 
-def _settings_of_data(trainer: RunReport, users: Any, batches: OwnBatches, request: TaskRequest) -> dict[str, Any]:
+def _settings_of_data(
+    trainer: RunReport, users: Any, batches: OwnBatches, request: TaskRequest
+) -> dict[str, Any]:
     """The keys that are known once the training loader is."""
     loader, per_epoch = trainer.train_dataloader, batches.steps_per_epoch
     settings = {
@@ -168,7 +180,9 @@ def _check(module: Any, datamodule: Any, trainer: Any) -> None:
             "such as LightningDataModule.from_datasets(train, val)."
         )
     if trainer is not None and not inherits(trainer, "Trainer"):
-        raise InputError(f"from_lightning's trainer is {found(trainer)}. Give a Lightning Trainer's instance.")
+        raise InputError(
+            f"from_lightning's trainer is {found(trainer)}. Give a Lightning Trainer's instance."
+        )
     name = type(module).__name__
     if not module.automatic_optimization:
         raise InputError(
@@ -179,7 +193,9 @@ def _check(module: Any, datamodule: Any, trainer: Any) -> None:
         if not overrides(module, step):
             raise InputError(f"{name} has no {step}, which a job needs. Add one that returns the loss.")
         if "dataloader_iter" in inspect.signature(getattr(module, step)).parameters:
-            raise InputError(f"{name}.{step} takes dataloader_iter, and lrexp gives batches. {RUN_AS_PROGRAM}")
+            raise InputError(
+                f"{name}.{step} takes dataloader_iter, and lrexp gives batches. {RUN_AS_PROGRAM}"
+            )
     for old in ("training_epoch_end", "validation_epoch_end"):
         if hasattr(module, old):
             new = f"on_{old.replace('training', 'train')}"

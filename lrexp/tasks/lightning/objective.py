@@ -133,7 +133,9 @@ class LightningObjective(Objective):
         self._index += 1
         self._trainer.is_last_batch = self._index == self._trainer.num_training_batches
         if self._module.on_train_batch_start(moved, index) == -1:
-            raise InputError(f"on_train_batch_start returns -1, to skip the rest of an epoch. {RUN_AS_PROGRAM}")
+            raise InputError(
+                f"on_train_batch_start returns -1, to skip the rest of an epoch. {RUN_AS_PROGRAM}"
+            )
         returned = self._training_step(moved, index)
         loss = _loss_of(returned)
         outputs = dict(returned) if isinstance(returned, Mapping) else {}

@@ -56,7 +56,10 @@ def validation_interval(trainer: Any, per_epoch: int | None, accumulate: int) ->
 def other_training(module: Any, trainer: Any) -> list[str]:
     """The parts of the module and the Trainer that change training, and that lrexp does not run."""
     callbacks = module.configure_callbacks() or []
-    callbacks = [*getattr(trainer, "callbacks", ()), *(callbacks if isinstance(callbacks, list | tuple) else [callbacks])]
+    callbacks = [
+        *getattr(trainer, "callbacks", ()),
+        *(callbacks if isinstance(callbacks, list | tuple) else [callbacks]),
+    ]
     found = [
         *(f"callback {type(each).__name__}" for each in callbacks if not _logs(each)),
         *(name for name in REPLACING_HOOKS if overrides(module, name)),
