@@ -1,0 +1,1 @@
+"""The folder that lrexp puts on a program's `PYTHONPATH`."""
