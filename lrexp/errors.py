@@ -28,6 +28,10 @@ class SettingError(InputError):
         return SettingError({f"{group}.{key}": value for key, value in self.settings.items()}, self.problem)
 
 
+class NothingToTrain(InputError):
+    """A schedule was made longer after it had decayed to 0."""
+
+
 class WriteError(OSError):
     """A file could not be written, as on a full disk. That is no fault in any code."""
 

@@ -143,8 +143,7 @@ def pickled_scheduler(stored: Mapping[str, Any]) -> Fields:
         "curve": {**curve, "stretch": stretch},
         "built_peaks": list(built["peaks"]),
         "peaks": list(stored["_peaks"]),
-        "earlier_peaks": [],
-        "lr_scales": [],  # They were not applied.
+        "lr_scales": stored.get("_scales", []),  # These commits did not apply them.
         "inactive": stored.get("_inactive", stored.get("_resting")),
         "in_sequence": stored["_in_sequence"],
         "attributes": {name: stored[name] for name in stored if name not in _PRIVATE_ATTRIBUTES_2},

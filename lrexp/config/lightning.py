@@ -59,7 +59,53 @@ def for_lightning(
         warnings.warn(message, ScheduleWarning, stacklevel=2)
         scheduler = ConstantLR(optimizer, factor=1.0)
     require_plain_step(scheduler)
+    if not trainer.lightning_module.automatic_optimization:
+        counted = "total_steps" in taken and given.get("total_steps") is None and not trainer.fast_dev_run
+        _check_manual_loop(optimizer, scheduler, trainer, keys["total_steps"] if counted else None)
+        return {"optimizer": optimizer, "lr_scheduler": scheduler}
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+
+def _check_manual_loop(optimizer: Optimizer, scheduler: Any, trainer: Any, total: int | None) -> None:
+    """Refuses manual optimization that does not follow the schedule, before the second batch's update.
+
+    `total` is the length, if it was taken from the Trainer, which assumes one update in each batch.
+    """
+    # The batch of the first update, and the scheduler's step then
+    first: tuple[int, int | None] | None = None
+    passed = False
+
+    def before_update(*_: object) -> None:
+        nonlocal first, passed
+        if passed:
+            return
+        batch, step = trainer.fit_loop.total_batch_idx, getattr(scheduler, "last_epoch", None)
+        first = first or (batch, step)
+        if batch == first[0]:
+            return
+        if step is not None and step == first[1]:
+            raise InputError(
+                "Under manual optimization Lightning does not step the scheduler, so the rate would stay at "
+                "its first value. Call the scheduler's step() after each optimizer.step(): "
+                "self.lr_schedulers() returns it."
+            )
+        optimizers, limit = len(trainer.optimizers), trainer.max_steps
+        if total is not None and optimizers > 1 and 0 <= limit < total * optimizers:
+            raise SettingError(
+                {"max_steps": limit},
+                f"counts the updates of all {optimizers} optimizers, so this schedule would not reach its "
+                "end. Give for_lightning this optimizer's own number, as in "
+                f"total_steps={limit // optimizers}, or give the Trainer max_epochs alone.",
+            )
+        skips = getattr(trainer.precision_plugin, "scaler", None) is not None  # as fp16 does
+        if total is not None and total != limit and batch - first[0] > 1 and not skips:
+            raise InputError(
+                f"The optimizer updates once in {batch - first[0]} batches, and the Trainer counts an update "
+                "for each, so the schedule would not reach its end. Give for_lightning total_steps."
+            )
+        passed = True
+
+    optimizer.register_step_pre_hook(before_update)
 
 
 def _as_callable(schedule: object) -> Callable[..., Any]:
@@ -81,12 +127,19 @@ def _total_steps(trainer: Any, given: int | None) -> int:
         return given or DEV_RUN_STEPS
     steps = trainer.estimated_stepping_batches
     known = 0 <= steps < math.inf
-    if given is not None and known and given != steps:
+    if given is not None and known and given != steps and trainer.lightning_module.automatic_optimization:
         warnings.warn(
             f"The schedule has total_steps={given}, and the Trainer makes {steps} updates. Leave total_steps "
             "unset, so that the schedule ends with the run.",
             ScheduleWarning,
             stacklevel=3,
+        )
+    changing = any(type(each).__name__ == "GradientAccumulationScheduler" for each in trainer.callbacks)
+    if given is None and changing and trainer.max_steps == -1:
+        raise SettingError(
+            {"max_steps": trainer.max_steps},
+            "leaves the run's length unknown, because a GradientAccumulationScheduler changes the number of "
+            "updates in an epoch. Give the Trainer max_steps.",
         )
     if given is None and not known:
         cause = "max_epochs sets no end" if trainer.max_epochs == -1 else "the training data has no length"

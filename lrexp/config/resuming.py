@@ -9,7 +9,7 @@ from lrexp.config import defaults
 from lrexp.config.build import schedule_warnings
 from lrexp.config.overrides import LENGTHS
 from lrexp.curves.resizing import jump
-from lrexp.errors import DecayEnded, InputError, SettingError, spell
+from lrexp.errors import DecayEnded, InputError, NothingToTrain, SettingError, spell
 from lrexp.stepping.tracing import as_trace, is_built_in, used_rates
 from lrexp.store.commands import key_of, resume_override, shell_word, shown_path
 from lrexp.store.records import BOOKKEEPING, JobSpec
@@ -30,8 +30,11 @@ def resume(point: ResumePoint, state: TrainState, spec: JobSpec) -> list[str]:
     if cause := _other_kind(point.spec, spec) or checkpoint.mismatch(point.checkpoint, state):
         raise InputError(f"Cannot resume from {point.path}: {cause}. Undo that, or start a new run.")
     _check_length(point, spec, state.length.total_steps, changes)
-    with schedule_warnings() as caught:
-        checkpoint.restore_progress(point.checkpoint, state)
+    try:
+        with schedule_warnings() as caught:
+            checkpoint.restore_progress(point.checkpoint, state)
+    except NothingToTrain as error:
+        raise InputError(_decay_ended(point, state.length.total_steps)) from error
     if any(isinstance(warning, DecayEnded) for warning in caught):
         raise InputError(_decay_ended(point, state.length.total_steps))
     warnings = list(map(str, caught))

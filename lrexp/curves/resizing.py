@@ -83,6 +83,10 @@ class CurveSpec:
         """The key `warmup` as text that is equal for equal durations. Empty if the schedule has none."""
         return as_text("warmup", getattr(self.schedule, "warmup", None))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the cached curve, whose functions cannot be pickled."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
 
 def describe(built: CurveSpec, followed: CurveSpec) -> SavedSchedule:
     """What to save of a scheduler that was built with one spec, and follows another since it was loaded."""

@@ -1,5 +1,6 @@
 """Detects a loop that does not call `scheduler.step()` once for each `optimizer.step()`."""
 
+import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,15 @@ from lrexp.stepping.groups import Group, overflowed
 
 # Skipped fp16 updates are sporadic. A fault shows a surplus of steps after most updates.
 FAST_UPDATES_TO_WARN = 2
+# More than fp16 skips while it finds its scale
+STEPS_WITHOUT_UPDATE_TO_WARN = 50
+# More than a length that was rounded down leaves over
+STEPS_PAST_THE_END_TO_WARN = 10
 HOW_TO_SILENCE = "If this is meant, pass check_pace=False."
+ACCELERATE = (
+    "Accelerate steps once for each process: multiply the lengths by their number, or build it as "
+    "Accelerator(step_scheduler_with_optimizer=False)."
+)
 
 
 @dataclass
@@ -29,6 +38,8 @@ class PaceCheck:
     most_steps: int = 0
     # The id of the first weight of the first update since the scheduler's last step
     first_weight: int | None = None
+    # The scheduler's steps since the optimizer's last update, or since its start
+    idle_steps: int = 0
 
     def update(self, groups: list[Group], found_inf: Any) -> None:
         """Counts an update. `found_inf` is the tensor by which a fused optimizer skips an fp16 update."""
@@ -36,7 +47,7 @@ class PaceCheck:
         weight = next((id(group["params"][0]) for group in groups if group["params"]), None)
         if self.updates and weight != self.first_weight:
             return
-        self.first_weight = weight
+        self.first_weight, self.idle_steps = weight, 0
         self.updates += 1
         if found_inf is not None:
             self.skipped = self.skipped + found_inf
@@ -50,6 +61,7 @@ class PaceCheck:
         updates = self.updates - int(self.skipped) if self.updates > moved else self.updates
         # One update too many, once, is usually a trial step before the loop.
         slow = updates > moved + (not self.behind)
+        self.idle_steps += 1
         self.updates, self.skipped, self.behind = 0, 0, updates > moved
         if slow:
             return (
@@ -61,14 +73,42 @@ class PaceCheck:
             self.steps, self.fast_updates = None, 0
             return None
         self.steps += 1
-        if self.steps > 1 and self.fast_updates >= FAST_UPDATES_TO_WARN:
+        if self.steps > 1 and self.fast_updates >= FAST_UPDATES_TO_WARN and not self.is_accelerates():
             return (
                 f"The scheduler is stepped up to {self.most_steps} times an update, so the schedule runs "
                 "fast. Under gradient accumulation, call scheduler.step() only after optimizer.step(), and "
-                "count total_steps in updates. Accelerate steps once for each process, unless it is built as "
-                f"Accelerator(step_scheduler_with_optimizer=False). {HOW_TO_SILENCE}"
+                f"count total_steps in updates. {HOW_TO_SILENCE}"
             )
         return None
+
+    def is_accelerates(self) -> bool:
+        """True if the scheduler is stepped once for each of Accelerate's processes."""
+        state = sys.modules.get("accelerate.state")
+        running = self.most_steps > 1 and state is not None and state.is_initialized()
+        return bool(running and state and state.AcceleratorState().num_processes == self.most_steps)
+
+    def without_updates(self) -> str:
+        """The warning for a scheduler that has taken `idle_steps` alone."""
+        return (
+            f"The scheduler has taken {self.idle_steps} steps, and its optimizer has made no update. Build "
+            "it on the optimizer that trains, and again when that is replaced. To resume, call seek(step). "
+            f"{HOW_TO_SILENCE}"
+        )
+
+    def past_the_end(self, step: int, total: int, rates: list[float]) -> str | None:
+        """The warning, if any, for an update that uses these rates at a step from `total` on."""
+        if self.is_accelerates():
+            # Its last update may begin just after the end.
+            late, advice = step >= total + self.most_steps, ACCELERATE
+        else:
+            late = step >= total + STEPS_PAST_THE_END_TO_WARN and not any(rates)
+            advice = "Set total_steps to the number of updates in the whole run."
+        if not late:
+            return None
+        return (
+            f"The optimizer is still updating at step {step}, past the end of the schedule "
+            f"(total_steps={total}), at a rate of {max(rates):.6g}. {advice} {HOW_TO_SILENCE}"
+        )
 
 
 if not TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import warnings
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
@@ -38,11 +39,13 @@ def record(scheduler: Any, steps: int) -> Trace:
     _require_plain_step(scheduler)
     copied, recorder = _copy(scheduler)
     rates = np.empty((len(recorder.param_groups), steps))
-    for step in range(steps):
-        recorder.step()
-        copied.step()
-        # Read last, because some schedulers set the rate and then step the optimizer themselves.
-        rates[:, step] = recorder.used
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The optimizer is still updating")  # Nothing is trained.
+        for step in range(steps):
+            recorder.step()
+            copied.step()
+            # Read last, because some schedulers set the rate and then step the optimizer themselves.
+            rates[:, step] = recorder.used
     return Trace.from_start(rates, steps)
 
 

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import repeat
+from operator import mul
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,14 +21,13 @@ from lrexp.curves import values
 from lrexp.curves.curve import Schedule
 from lrexp.curves.durations import RunLength
 from lrexp.curves.resizing import CurveSpec, SavedSchedule, Stretch, describe, followed_spec, resume
-from lrexp.errors import IgnoredSetting, ScheduleWarning
+from lrexp.errors import DecayEnded, IgnoredSetting, NothingToTrain, ScheduleWarning
 from lrexp.stepping.groups import (
     Group,
     assign,
     assign_betas,
     close,
     copy_settings,
-    default_rate,
     ensure_initial_lr,
     has_rates,
     is_dummy_update,
@@ -36,18 +36,20 @@ from lrexp.stepping.groups import (
     restore_settings,
     set_peak,
 )
-from lrexp.stepping.hooks import register_hooks
-from lrexp.stepping.lost_peaks import is_saved_rate, lost_peaks, reloaded, was_loaded
-from lrexp.stepping.lr_scale import check_lr_scale
-from lrexp.stepping.pace import PaceCheck
+from lrexp.stepping.hooks import CompiledUpdates, allow_replaced_step, register_hooks
+from lrexp.stepping.lr_scale import lr_scales
+from lrexp.stepping.pace import STEPS_WITHOUT_UPDATE_TO_WARN, PaceCheck
+from lrexp.stepping.peaks import lost_peaks, reloaded, was_loaded
 from lrexp.stepping.rate_check import RateCheck
+from lrexp.stepping.start import Start
 from lrexp.stepping.state import SchedulerState
 from lrexp.trace import Floats
 
+# The attributes that a pickle leaves out
 _PRIVATE = {
-    *("_built_on_checkpoint", "_built_spec", "_check", "_in_sequence", "_inactive", "_initial_settings"),
-    *("_loaded_at", "_loaded_settings", "_momentum_key", "_pace", "_peaks", "_peaks_lost", "_replaced_peaks"),
-    *("_saved_schedule", "_spec", "_updating", "_was_active"),
+    *("_built_on_checkpoint", "_built_spec", "_check", "_compiled", "_in_sequence", "_inactive"),
+    *("_initial_settings", "_loaded_at", "_loaded_settings", "_momentum_key", "_pace", "_peaks"),
+    *("_replaced_peaks", "_saved_schedule", "_scales", "_spec", "_start", "_updating", "_was_active"),
 }
 
 
@@ -64,8 +66,8 @@ class CurveScheduler(LRScheduler):
     _initial_settings: Sequence[Group] = ()
     # Whether the optimizer had been loaded from a checkpoint by then, or None if that is not known yet
     _built_on_checkpoint: bool | None = False
-    # Whether it had, and without `initial_lr`, so that its saved rates have been taken for the peaks
-    _peaks_lost = False
+    # What the optimizer showed when the scheduler was built. None once the run is known to start or resume.
+    _start: Start | None = None
     # The peaks that the scheduler was built with, from when a loaded state replaces them to the next step
     _replaced_peaks: Sequence[float] = ()
 
@@ -89,11 +91,10 @@ class CurveScheduler(LRScheduler):
         self._peaks = [peak_of(group) for group in optimizer.param_groups]
         self._built_spec = CurveSpec(self._schedule_class(**keys), length, tuple(self._peaks))
         self._built_on_checkpoint = was_loaded(optimizer)
-        peaks_lost = bool(self._built_on_checkpoint) and "initial_lr" not in optimizer.param_groups[0]
         # The curve that it follows. Loading a state can make that another than the one it was built with.
         self._spec = self._built_spec
-        if peaks_lost:  # A loaded rate that stands in for its peak may be below min_lr.
-            self._spec = replace(self._spec, peaks=(*self._peaks, float(default_rate(optimizer) or 0)))
+        if self._built_on_checkpoint and "initial_lr" not in optimizer.param_groups[0]:
+            self._spec = self._spec.with_peaks(self._peaks)  # A saved rate may be below min_lr.
         curve = self._spec.curve
         self._saved_schedule = describe(self._built_spec, self._spec)
         self._pace = PaceCheck() if values.switch("check_pace", check_pace) else None
@@ -118,26 +119,36 @@ class CurveScheduler(LRScheduler):
             problems.append(IgnoredSetting("momentum", keys.get("momentum", shown), reason))
         for problem in problems:
             warnings.warn(problem, stacklevel=3)
-        check_lr_scale(optimizer)
-        self._peaks_lost = peaks_lost
         self._initial_settings = copy_settings(optimizer.param_groups, self._momentum_key)
-        self._check = RateCheck(optimizer)
+        self._check = RateCheck(optimizer, refuses_writers=True, refuses_stale=True)
+        self._scales = lr_scales(optimizer, self._peaks)
+        start = Start.of(optimizer, self._spec, self._check)
         ensure_initial_lr(optimizer.param_groups)
+        allow_replaced_step(optimizer)
         super().__init__(optimizer)
+        self._start, self._compiled = start, CompiledUpdates()
+        if start.replays and not start.new_peaks:
+            self._check.resumed()  # The rates are those of a checkpoint.
+        if start.new_peaks:
+            self._follow_peaks(start.new_peaks)
+            self._check.follows_given = True
+            self._set_rates()
         if first_step:
-            self._note_resume_without_state(first_step)
-            self._jump(first_step)
+            self.seek(first_step)
         self._register_hooks()
 
     def __getstate__(self) -> dict[str, Any]:
         """What a pickle or a copy holds: the keys and the state as plain values, and torch's attributes."""
         length, schedule = self._built_spec.length, self._built_spec.schedule
         counts = {"total_steps": length.total_steps, "steps_per_epoch": length.steps_per_epoch}
+        waits = self._start is not None and self.last_epoch < 0  # in a SequentialLR
+        peaks = self._start.initial_peaks if self._start and waits else ()
         return {
             "keys": {**counts, "check_pace": self._pace is not None, **vars(schedule)},
             "curve": asdict(self._saved_schedule),
-            "built_peaks": list(self._built_spec.peaks),
-            "peaks": list(self._peaks),
+            "built_peaks": list(peaks or self._built_spec.peaks),
+            "peaks": list(peaks or self._peaks),
+            "lr_scales": list(self._scales),
             "inactive": self._inactive,
             "in_sequence": self._in_sequence,
             "attributes": {name: value for name, value in vars(self).items() if name not in _PRIVATE},
@@ -153,15 +164,17 @@ class CurveScheduler(LRScheduler):
         stretch = curve["stretch"] and Stretch(**curve["stretch"])
         self._saved_schedule = SavedSchedule(**{**curve, "stretch": stretch})
         self._spec = followed_spec(self._built_spec, self._saved_schedule)
-        self._peaks = list(stored["peaks"])
+        self._peaks, self._scales = list(stored["peaks"]), list(stored["lr_scales"])
         self._inactive, self._in_sequence = stored["inactive"], stored["in_sequence"]
         self._updating, self._was_active, self._loaded_settings, self._loaded_at = False, False, [], 0
         self._momentum_key = self._find_momentum_key(self.optimizer)
-        self._check = RateCheck.of_copy(self.optimizer, self._last_lr)
+        self._check = RateCheck.of_copy(
+            self.optimizer, self._last_lr, refuses_writers=True, refuses_stale=True
+        )
         self._register_hooks()  # A copied or unpickled optimizer comes without its hooks.
 
     def _register_hooks(self) -> None:
-        register_hooks(
+        self._compiled = register_hooks(
             self.optimizer,
             before_update=self._before_update,
             after_update=self._after_update,
@@ -181,14 +194,14 @@ class CurveScheduler(LRScheduler):
         if len(self.optimizer.param_groups) > len(self._peaks):
             self._add_new_groups()
         rate, step = self._spec.curve.rate, self.last_epoch if self.last_epoch > 0 else 0
-        return [rate(step, peak) for peak in self._peaks]
+        rates = [rate(step, peak) for peak in self._peaks]
+        return list(map(mul, rates, self._scales)) if self._scales else rates
 
     def rates_ahead(self, steps: int) -> Floats:
         """The rates of the next `steps` updates, by group and update. Much quicker than stepping."""
         ahead = range(self.last_epoch, self.last_epoch + steps)
-        return np.array(
-            [np.fromiter(map(self._spec.curve.rate, ahead, repeat(peak)), float) for peak in self._peaks]
-        )
+        rates = [np.fromiter(map(self._spec.curve.rate, ahead, repeat(peak)), float) for peak in self._peaks]
+        return np.array(list(map(mul, rates, self._scales)) if self._scales else rates)
 
     def momenta_ahead(self, steps: int) -> Floats | None:
         """The momentum of the next `steps` updates, or None if the scheduler does not set it."""
@@ -214,7 +227,7 @@ class CurveScheduler(LRScheduler):
 
     def curve_key(self) -> Hashable:
         """A value that is equal for two schedulers that follow the same curve."""
-        return repr(self._built_spec), self._saved_schedule
+        return repr(self._built_spec), self._saved_schedule, tuple(self._scales)
 
     def step(self, epoch: int | None = None) -> None:
         """Move on by one update, or to the step given. Call it once after each `optimizer.step()`."""
@@ -223,35 +236,38 @@ class CurveScheduler(LRScheduler):
         if step <= self.last_epoch or not step:  # as when an older SequentialLR starts a part
             self._jump(step)
             return
-        problem = self._pace and self._pace.step(step - self.last_epoch, self.optimizer.param_groups)
+        problem = self._pace and self._check_pace(self._pace, step)
         self._advance(step)
         if problem:
             self._pace = None
             warnings.warn(problem, ScheduleWarning, stacklevel=2)
 
+    def _check_pace(self, pace: PaceCheck, step: int) -> str | None:
+        """Counts the move to `step`, and returns a warning's text or None."""
+        total, updated = self._built_spec.length.total_steps, pace.updates
+        if problem := pace.step(step - self.last_epoch, self.optimizer.param_groups):
+            return problem
+        if updated:
+            late = self.last_epoch >= total
+            return pace.past_the_end(self.last_epoch, total, self._last_lr) if late else None
+        # A loop may resume by stepping to where its optimizer was.
+        idle = pace.idle_steps - (self._start.steps_done(total) if self._start else 0)
+        if idle == STEPS_WITHOUT_UPDATE_TO_WARN and not self._compiled.seen:
+            return pace.without_updates()
+        return None
+
     def seek(self, step: int) -> None:
         """Go to any step at once. The next update uses that step's rate."""
         step = values.whole("step", step, least=0)
-        if step:
-            self._note_resume_without_state(step)
+        if start := self._start:
+            # A loop that seeks in place of stepping may have made an update that no hook saw.
+            resumes = step > 0 and not self._compiled.seen
+            self._settle(start.peaks_at(step) if resumes else start.new_peaks)
         if 0 < step == self.last_epoch + 1:  # a loop that seeks in place of stepping
             self._pace = self._pace and PaceCheck()
             self._advance(step)
         else:
             self._jump(step)
-
-    def _note_resume_without_state(self, step: int) -> None:
-        """Warns if the peaks look like saved rates. Only a loaded state could correct them."""
-        self._check.resumed()
-        default = default_rate(self.optimizer) if self._peaks_lost and not self.last_epoch else None
-        if default and is_saved_rate(self._built_spec, self._spec.curve, step, float(default)):
-            warnings.warn(
-                f"The optimizer was loaded without initial_lr, so its saved rate of {max(self._peaks):.6g} "
-                "has become the peak. Build the scheduler before torch.distributed.checkpoint loads the "
-                "optimizer, or load the scheduler's state.",
-                ScheduleWarning,
-                stacklevel=3,
-            )
 
     def _update_lr(self, epoch: int | None = None) -> None:
         # torch's name: SequentialLR calls it at a milestone.
@@ -261,6 +277,11 @@ class CurveScheduler(LRScheduler):
         """Moves forward as training does, and checks whether something else has set the rates."""
         groups, before = self.optimizer.param_groups, self._last_lr
         found = self._check.outside_rates(groups)
+        if start := self._start:
+            if self._compiled.seen:
+                self._first_update(start, set_rates=False)
+            elif peaks := start.saved_peaks(step):  # a loop that resumes by stepping
+                self._settle(peaks)
         self.last_epoch, self._replaced_peaks = step, ()
         self._set_rates()
         self._check.stepped(groups, found, before)
@@ -270,7 +291,8 @@ class CurveScheduler(LRScheduler):
         # A SequentialLR sets its parts back to -1 before it starts them. So does torch's constructor.
         if self.last_epoch < 0 and hasattr(self, "_last_lr"):
             self._in_sequence = True
-            self._check.joined_sequence()
+            self._check.joined_sequence(self._start is not None and self._start.set_by_hand)
+            self._keep_initial_peaks()
         self.last_epoch = step
         self._pace = self._pace and PaceCheck()
         self._set_rates()
@@ -311,18 +333,27 @@ class CurveScheduler(LRScheduler):
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go to the saved position, and set the optimizer's rates for it."""
         state = SchedulerState.from_dict(state_dict)
+        # An lr that is not the saved one was set by hand, between loading the optimizer and building.
+        resumed = not state.rates or has_rates(list(self._initial_settings), state.rates)
+        if self._in_sequence or self.last_epoch < 0 or resumed:
+            self._keep_initial_peaks()
+            self._check.resumed()
+        elif self._start and self._start.new_peaks:
+            self._settle(self._start.new_peaks)
+        self._start = None
         if self._built_on_checkpoint is not False and (peaks := lost_peaks(self._built_spec, state)):
             self._replaced_peaks = self._replaced_peaks or self._built_spec.peaks
             self._set_peaks(peaks)
         step = max(state.step, 0)  # SequentialLR keeps a part whose turn has not come at -1
-        self._spec, problems = resume(self._built_spec, state.schedule, step, state.peak, state.rate)
+        spec, problems = resume(self._built_spec, state.schedule, step, state.peak, state.rate)
+        for problem in problems:
+            if isinstance(problem, DecayEnded) and not spec.curve.rate(step, max(self._peaks)):
+                raise NothingToTrain(f"The rest of the run would have a rate of 0. {problem}")
+        self._spec = spec
         self._saved_schedule = describe(self._built_spec, self._spec)
         self._in_sequence = self._in_sequence or self.last_epoch < 0
         self.last_epoch = state.step
         self._pace = self._pace and PaceCheck()
-        # An lr that is not the saved one was set by hand, between loading the optimizer and building.
-        if self._in_sequence or not state.rates or has_rates(list(self._initial_settings), state.rates):
-            self._check.resumed()
         if state.active:
             self._set_rates_and_peaks()
         else:
@@ -360,16 +391,56 @@ class CurveScheduler(LRScheduler):
         for group, peak in zip(self.optimizer.param_groups, self._peaks, strict=False):
             set_peak(group, peak)
 
-    def _set_peaks(self, peaks: Sequence[float]) -> None:
-        """Replaces the peaks that the scheduler was built with."""
+    def _follow_peaks(self, peaks: Sequence[float]) -> None:
+        """Replaces the peaks that the scheduler was built with, and leaves the groups' `initial_lr`."""
         self._built_spec = replace(self._built_spec, peaks=tuple(peaks))
+        self._spec = self._spec.with_peaks(peaks)
         self._peaks[: len(peaks)] = self.base_lrs[: len(peaks)] = peaks
+        self._scales = lr_scales(self.optimizer, self._peaks)
+
+    def _set_peaks(self, peaks: Sequence[float]) -> None:
+        """Replaces the peaks, also in the groups."""
+        self._follow_peaks(peaks)
         for group, peak in zip(self.optimizer.param_groups, peaks, strict=False):
             set_peak(group, peak)
+
+    def _settle(self, peaks: Sequence[float]) -> None:
+        """Ends the doubt about the peaks. Empty `peaks` keeps those that it has."""
+        self._start = None
+        self._check.resumed()
+        if peaks:
+            self._set_peaks(peaks)
+            _ = self._built_spec.curve  # refuses a min_lr above them
+
+    def _keep_initial_peaks(self) -> None:
+        """Goes back to the groups' `initial_lr`, since the `lr` that it found was no new peak."""
+        if self._start and self._start.new_peaks:
+            self._follow_peaks(self._start.initial_peaks)
+        self._start, self._check.follows_given = None, False
+
+    def _first_update(self, start: Start, set_rates: bool) -> None:
+        """Settles the peaks of a scheduler that has loaded no state, and warns if it should have."""
+        # One step may come before each update, and fp16 may skip the first few.
+        peaks = start.peaks_at(self.last_epoch, sought=False) if self.last_epoch > 1 else start.new_peaks
+        self._start = None
+        if peaks:
+            self._settle(peaks)
+            if set_rates:
+                self._set_rates()
+        if start.replays and self.last_epoch <= 1 and self._is_active():
+            warnings.warn(
+                "The optimizer was loaded from the middle of a run, but this scheduler is at its start, so "
+                "the schedule begins again. Load the scheduler's state too, or call seek(step). To begin a "
+                "new schedule, call seek(0).",
+                ScheduleWarning,
+                stacklevel=5,
+            )
 
     def _add_new_groups(self) -> None:
         """Schedules the parameter groups that were added in mid-run, each with its `lr` as its peak."""
         added = self.optimizer.param_groups[len(self._peaks) :]
+        if not added:
+            return
         for group in added:
             # A tensor among the optimizer's defaults is shared, and has been decayed in place.
             for other, peak in zip(self.optimizer.param_groups, self._peaks, strict=False):
@@ -379,8 +450,9 @@ class CurveScheduler(LRScheduler):
         peaks = [peak_of(group) for group in added]
         self._peaks = [*self._peaks, *peaks]
         self.base_lrs = [*self.base_lrs, *peaks]
-        if any("lr_scale" in group for group in added):
-            check_lr_scale(self.optimizer)
+        if self._scales or any("lr_scale" in group for group in added):
+            scales = lr_scales(self.optimizer, self._peaks)[-len(added) :] or [1.0] * len(added)
+            self._scales = [*(self._scales or [1.0] * (len(self._peaks) - len(added))), *scales]
 
     # The optimizer's hooks
 
@@ -390,8 +462,11 @@ class CurveScheduler(LRScheduler):
         if not self._updating:
             return
         if self.last_epoch < 0:
+            self._keep_initial_peaks()
             self._check.before_turn(groups)
             return
+        if self._start:
+            self._first_update(self._start, set_rates=self._is_active())
         if len(groups) > len(self._peaks) and self._is_active():
             self._set_rates()
         self._check.before_update(groups)
@@ -412,6 +487,8 @@ class CurveScheduler(LRScheduler):
             self._built_on_checkpoint = False
             if self._replaced_peaks:
                 self._set_peaks(self._replaced_peaks)
+        if self._start:
+            self._start = self._start.loaded(optimizer, self._last_lr, self._was_active)
         # Lightning resumes weight averaging without loading the scheduler that SWALR took over from.
         averaging = self.last_epoch == 0 and "swa_lr" in optimizer.param_groups[0]
         # The optimizer's state brings the old rates and the old peaks with it.

@@ -13,7 +13,7 @@ import lrexp
 from lrexp.curves.durations import RunLength
 from lrexp.curves.registry import SCHEDULES
 from lrexp.curves.spelling import constructor_call, schedule_overrides
-from lrexp.errors import DecayEnded, ScheduleWarning, SettingError
+from lrexp.errors import DecayEnded, NothingToTrain, ScheduleWarning, SettingError
 
 NEW = [lrexp.Polynomial, lrexp.Exponential, lrexp.InverseSqrt, lrexp.Step, lrexp.Restarts, lrexp.Phases]
 
@@ -252,7 +252,7 @@ def test_new_milestones_are_followed_as_they_are(resized):
 
 @pytest.mark.parametrize("kind", [lrexp.Polynomial, lrexp.Step, lrexp.Restarts, lrexp.Phases])
 def test_a_finished_curve_has_nothing_to_stretch(kind, resized):
-    with pytest.raises(DecayEnded):
+    with pytest.raises((DecayEnded, NothingToTrain), match="nothing is left to stretch"):
         resized(kind, 100, 200)
 
 

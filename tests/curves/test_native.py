@@ -113,6 +113,7 @@ def schedules(draw, kinds, plain=False):
     return kind, draw(st.floats(1e-8, 100)), total, draw(st.integers(1, 30)), keys
 
 
+@pytest.mark.filterwarnings("ignore:The optimizer is still updating")
 @given(schedules([*PEAKED, lrexp.RangeTest]))
 def test_every_curve_is_finite_and_holds_past_its_end(sgd, used, schedule):
     kind, peak, total, per_epoch, keys = schedule

@@ -10,7 +10,7 @@ from pytest import approx
 
 import lrexp
 from lrexp import schedulers
-from lrexp.errors import DecayEnded, ScheduleWarning
+from lrexp.errors import DecayEnded, NothingToTrain, ScheduleWarning
 
 
 @pytest.fixture(scope="session")
@@ -46,8 +46,13 @@ def test_recompute_gives_the_size_of_the_jump(sgd, used, resized):
 
 def test_a_decay_that_has_ended_stays_at_the_floor(sgd, used, resized):
     with pytest.warns(DecayEnded, match="on_resize=recompute"):
-        new = resized(lrexp.Cosine(sgd(), 4, warmup=0), 4, 8, warmup=0)
-    assert used(new, 5) == [0] * 5
+        new = resized(lrexp.Cosine(sgd(), 4, warmup=0, min_lr=0.1), 4, 8, warmup=0, min_lr=0.1)
+    assert used(new, 5) == [0.1] * 5
+
+
+def test_one_that_has_ended_at_0_is_refused(sgd, resized):
+    with pytest.raises(NothingToTrain, match="on_resize=recompute"):
+        resized(lrexp.Cosine(sgd(), 4, warmup=0), 4, 8, warmup=0)
 
 
 @pytest.mark.parametrize("on_resize", ["smooth", "recompute"])
@@ -111,7 +116,11 @@ def test_no_smooth_resize_jumps_and_each_reaches_the_end(sgd, used, resized, kin
         total = max(done + left, 40)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DecayEnded)
-            old, scheduler = scheduler, resized(scheduler, steps, total)
+            try:
+                old, scheduler = scheduler, resized(scheduler, steps, total)
+            except NothingToTrain:
+                assert scheduler.get_last_lr() == [0]
+                return
         assert scheduler.get_last_lr() == approx(old.get_last_lr(), rel=1e-12)
     rates = used(scheduler, total - done + 1)
     assert rates[-1] == approx(last, abs=1e-12)

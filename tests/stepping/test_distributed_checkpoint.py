@@ -14,7 +14,7 @@ from torch.optim.swa_utils import SWALR
 
 import lrexp
 from lrexp.compat.diffusion_planner import WarmupCosineAnnealingLR
-from lrexp.errors import ScheduleWarning
+from lrexp.errors import InputError, ScheduleWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:Detected an existing")
 ORDERS = ["build, optimizer, scheduler", "build, scheduler, optimizer", "optimizer, build, scheduler"]
@@ -192,13 +192,13 @@ def test_saving_after_every_update_is_quiet():
 
 
 @pytest.mark.skipif(torch.__version__ < "2.5", reason="older versions load initial_lr too")
-def test_the_planner_warns_where_it_cannot_find_the_peak(resume):
+def test_the_planner_refuses_where_it_cannot_find_the_peak(resume):
     def build(optimizer):
         return WarmupCosineAnnealingLR(optimizer, 20, 0)
 
     old = Job(1.0)
     old.train(scheduler := build(old.optimizer), 10)
-    with pytest.warns(ScheduleWarning, match="loaded without initial_lr"):
+    with pytest.raises(InputError, match="loaded without initial_lr"):
         resume(old, scheduler, Job(0.3), build)
 
 
@@ -231,11 +231,26 @@ def test_the_planner_keeps_a_peak_that_is_a_tenth_of_the_default_rate(optimizer,
 
 
 @pytest.mark.skipif(torch.__version__ < "2.5", reason="older versions load initial_lr too")
-@pytest.mark.parametrize(
-    "build", [lambda o: cosine(o).seek(10), lambda o: cosine(o, last_epoch=9)], ids=["seek", "last_epoch"]
-)
-def test_resuming_without_the_schedulers_state_warns_of_the_lost_peak(build, resume):
-    old = Job()
-    old.train(scheduler := cosine(old.optimizer), 10)
-    with pytest.warns(ScheduleWarning, match="saved rate of 0.5 has become the peak"):
-        resume(old, scheduler, Job(), build, "optimizer, build")
+@pytest.mark.parametrize("way", ["seek", "last_epoch"])
+@pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.AdamW])
+@pytest.mark.parametrize("keys", [{"warmup": 5}, {"warmup": 30}, {"min_lr": 0.02}])
+def test_resuming_without_the_schedulers_state_finds_the_peaks(way, optimizer, keys, resume):
+    def build(optimizer):
+        scheduler = cosine(optimizer, 40, last_epoch=24 if way == "last_epoch" else -1, **keys)
+        if way == "seek":
+            scheduler.seek(25)
+        return scheduler
+
+    old, new = (Job(0.1, 0.03, 0.01, kind=optimizer) for _ in "ab")
+    old.train(scheduler := cosine(old.optimizer, 40, **keys), 25)
+    resumed = resume(old, scheduler, new, build, "optimizer, build")
+    assert new.train(resumed, 15) == approx(old.train(scheduler, 15))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="older versions load initial_lr too")
+@pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.AdamW])
+def test_or_refuses_where_the_default_rate_is_not_the_peak(optimizer, resume):
+    old = Job(kind=optimizer)
+    old.train(scheduler := cosine(old.optimizer), 7)
+    with pytest.raises(InputError, match="loaded without initial_lr"):
+        resume(old, scheduler, Job(0.3, kind=optimizer), lambda o: cosine(o).seek(7), "optimizer, build")

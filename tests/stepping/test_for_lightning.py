@@ -115,3 +115,49 @@ def test_phases_of_fixed_lengths_survive_a_fast_dev_run(fit):
         assert fit(lrexp.Phases, keys=keys, max_epochs=3, fast_dev_run=2) == [1, 1]
     with pytest.raises(InputError, match="add up to 21 steps"):
         fit(lrexp.Phases, keys=keys, max_epochs=4)
+
+
+def fit_manually(optimizers=1, steps=True, every=1, keys=None, **trainer_keys):
+    """The first optimizer's rates under manual optimization, on an epoch of 7 batches."""
+    pl, used = pytest.importorskip("lightning"), []
+
+    class Module(pl.LightningModule):
+        def training_step(self, batch, batch_idx):
+            self.manual_backward(sum(net(batch).sum() for net in self.nets))
+            if batch_idx % every:
+                return
+            used.append(self.trainer.optimizers[0].param_groups[0]["lr"])
+            for optimizer in self.optimizers() if optimizers > 1 else [self.optimizers()]:
+                optimizer.step()
+            for config in self.trainer.lr_scheduler_configs * steps:
+                config.scheduler.step()
+
+        def configure_optimizers(self):
+            built = [torch.optim.SGD(net.parameters(), lr=1.0) for net in self.nets]
+            return [lrexp.for_lightning(each, lrexp.Linear, self.trainer, **keys) for each in built]
+
+    module, keys = Module(), {"warmup": 2, "start_factor": 0, **(keys or {})}
+    module.nets = torch.nn.ModuleList(torch.nn.Linear(1, 1) for _ in range(optimizers))
+    module.automatic_optimization = False
+    pl.Trainer(accelerator="cpu", barebones=True, **trainer_keys).fit(module, DataLoader(ROWS))
+    return used
+
+
+def test_manual_optimization_gets_the_schedule_or_is_refused():
+    assert fit_manually(max_steps=10) == linear(2, 10)
+    assert fit_manually(every=2, max_steps=6) == linear(2, 6)
+    assert fit_manually(2, max_epochs=2) == linear(2, 14)
+    assert fit_manually(2, max_steps=10, keys={"total_steps": 5}) == linear(2, 5)
+    with pytest.raises(InputError, match="does not step the scheduler"):
+        fit_manually(steps=False, max_steps=10)
+    with pytest.raises(InputError, match="total_steps=5"):
+        fit_manually(2, max_steps=10)
+    with pytest.raises(InputError, match="updates once in 2 batches"):
+        fit_manually(every=2, max_epochs=2)
+
+
+def test_a_changing_accumulation_needs_max_steps(fit):
+    callback = pytest.importorskip("lightning").pytorch.callbacks.GradientAccumulationScheduler({0: 1, 1: 2})
+    with pytest.raises(InputError, match="GradientAccumulationScheduler"):
+        fit(lrexp.Cosine, max_epochs=2, callbacks=[callback])
+    assert fit(NODE | {"warmup": 2}, max_steps=10, callbacks=[callback]) == linear(2, 10)

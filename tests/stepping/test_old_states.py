@@ -18,9 +18,9 @@ from lrexp.compat.maxtext import create_learning_rate_schedule
 from lrexp.curves.cosine import Cosine
 from lrexp.curves.durations import RunLength
 from lrexp.curves.resizing import CurveSpec, SavedSchedule, followed_spec
-from lrexp.errors import ScheduleWarning
+from lrexp.errors import InputError
 
-pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:The optimizer is still")
 FOLDER = Path(__file__).parents[1] / "fixtures/format-1/schedulers"
 BUILDS = {
     "plain": lambda optimizer: lrexp.Linear(optimizer, 8, warmup=0, min_lr=0.2),
@@ -50,7 +50,7 @@ def test_a_pickle(name, used):
     scheduler.load_state_dict(scheduler.state_dict())
     assert used(scheduler, 2) == approx(NEXT_RATES[name])
     scheduler.optimizer.param_groups[0]["lr"] = 3.0
-    with pytest.warns(ScheduleWarning, match="Another writer"):
+    with pytest.raises(InputError, match="Another writer"):
         used(scheduler, 1)
 
 

@@ -21,7 +21,7 @@ from torch.optim.swa_utils import SWALR
 import lrexp
 from lrexp import schedulers
 from lrexp.compat.diffusion_planner import WarmupConstantLR, WarmupCosineAnnealingLR
-from lrexp.errors import ScheduleWarning
+from lrexp.errors import InputError, ScheduleWarning
 
 BUILDS = {
     "cosine": lambda optimizer: lrexp.Cosine(optimizer, 20, warmup=0),
@@ -32,6 +32,7 @@ BUILDS = {
     "planner_constant": lambda optimizer: WarmupConstantLR(optimizer, 20, 8),
 }
 cosine = BUILDS["cosine"]
+NATIVE = [name for name in BUILDS if "planner" not in name]
 
 
 @pytest.fixture(params=BUILDS)
@@ -60,26 +61,34 @@ def caught():
     [LinearLR, ConstantLR, partial(ExponentialLR, gamma=0.9999), partial(lrexp.Linear, total_steps=30)],
     ids=["LinearLR", "ConstantLR", "ExponentialLR", "lrexp"],
 )
-def test_a_chain_warns_once(build, other, ours_first, rate, sgd, used, caught):
+def test_a_chain_is_refused(build, other, ours_first, rate, sgd, used, caught):
     optimizer = sgd(rate(1.0), rate(0.1))
-    used(ChainedScheduler([part(optimizer) for part in (build, other)[:: 1 if ours_first else -1]]), 12)
-    (message,) = caught()
-    assert "another writer sets the rate" in message.lower()
+    chain = ChainedScheduler([part(optimizer) for part in (build, other)[:: 1 if ours_first else -1]])
+    with pytest.raises(InputError, match=r"[Aa]nother writer sets the rate"):
+        used(chain, 12)
 
 
-def test_reduce_on_plateau_warns_once(build, rate, sgd, used, caught):
+def test_a_chain_is_refused_before_it_uses_a_rate_that_is_not_torchs(sgd, used):
+    optimizer = sgd()
+    chain = ChainedScheduler([cosine(optimizer), LinearLR(optimizer)])
+    assert optimizer.param_groups[0]["lr"] == approx(1 / 3)
+    with pytest.raises(InputError, match="ChainedScheduler"):
+        used(chain, 1)
+
+
+def test_reduce_on_plateau_is_refused(build, rate, sgd, used):
     scheduler = build(sgd(rate(1.0)))
     plateau = ReduceLROnPlateau(scheduler.optimizer, patience=1)
-    for _ in range(12):
-        used(scheduler, 1)
-        plateau.step(1.0)
-    assert len(caught()) == 1
+    with pytest.raises(InputError, match="ReduceLROnPlateau"):
+        for _ in range(12):
+            used(scheduler, 1)
+            plateau.step(1.0)
 
 
 def test_a_writer_of_one_group_is_named(sgd, used):
     used(scheduler := cosine(sgd(1, 1)), 10)
     scheduler.optimizer.param_groups[1]["lr"] = 3
-    with pytest.warns(ScheduleWarning, match="group 1 had lr=3, where this scheduler had set 0.5"):
+    with pytest.raises(InputError, match=r"group 1 had lr=3, where this scheduler had set 0\.5"):
         used(scheduler, 1)
 
 
@@ -93,10 +102,10 @@ def test_a_rate_that_is_raised_only_for_the_update_warns(build, sgd):
         scheduler.step()
 
 
-def test_a_loop_that_seeks_warns_too(sgd):
+def test_a_loop_that_seeks_is_refused_too(sgd):
     scheduler = cosine(sgd())
     scheduler.optimizer.param_groups[0]["lr"] = 3.0
-    with pytest.warns(ScheduleWarning, match="had lr=3"):
+    with pytest.raises(InputError, match="had lr=3"):
         scheduler.seek(1)
 
 
@@ -272,7 +281,60 @@ def test_a_new_schedule_starts_from_an_averaged_checkpoint_as_the_manual_says(sg
 
 
 @pytest.mark.parametrize("first", [cosine, partial(CosineAnnealingLR, T_max=20)], ids=["lrexp", "torch"])
-def test_a_second_stage_warns_of_the_stale_peak(first, build, rate, sgd, used, caught):
+@pytest.mark.parametrize("name", NATIVE)
+@pytest.mark.parametrize("loaded", [False, True])
+def test_a_second_stage_peaks_at_its_own_rate(first, name, loaded, rate, sgd, used):
+    used(first(optimizer := sgd(rate(1.0), rate(0.5))), 10)
+    if loaded:
+        old, optimizer = optimizer, sgd(rate(1.0), rate(0.5))
+        optimizer.load_state_dict(copy.deepcopy(old.state_dict()))
+    for group, peak in zip(optimizer.param_groups, (1e-5, 3e-6), strict=True):
+        group["lr"] = rate(peak)
+    scheduler, fresh = BUILDS[name](optimizer), BUILDS[name](sgd(1e-5, 3e-6))
+    assert lrexp.record(scheduler, 20).rates == approx(lrexp.record(fresh, 20).rates)
+    assert used(scheduler, 20, group=1) == approx(used(fresh, 20, group=1))
+    assert [float(group["initial_lr"]) for group in optimizer.param_groups] == approx([1e-5, 3e-6])
+
+
+def test_a_second_stage_gives_torchs_rates_and_resumes(sgd, used):
+    def second_stage(build):
+        used(build(optimizer := sgd(1e-3)), 20)
+        optimizer.param_groups[0]["lr"] = 1e-5
+        return build(optimizer)
+
+    expected = used(second_stage(partial(CosineAnnealingLR, T_max=20)), 20)
+    old = second_stage(cosine)
+    assert used(old, 10) == approx(expected[:10])
+    (optimizer := sgd(1e-3)).load_state_dict(old.optimizer.state_dict())
+    (new := cosine(optimizer)).load_state_dict(old.state_dict())
+    assert used(new, 10) == approx(expected[10:])
+
+
+def test_a_second_stage_keeps_the_peak_of_a_group_that_it_leaves(sgd, used):
+    used(cosine(optimizer := sgd(1.0, 0.5)), 10)
+    optimizer.param_groups[0]["lr"] = 0.01
+    assert cosine(optimizer).get_last_lr() == [0.01, 0.5]
+
+
+def test_a_second_stage_below_its_floor_is_refused(sgd, used):
+    used(cosine(optimizer := sgd()), 10)
+    optimizer.param_groups[0]["lr"] = 0.01
+    with pytest.raises(InputError, match="is above the peak"):
+        used(lrexp.Cosine(optimizer, 20, min_lr=0.1), 1)
+
+
+def test_a_typed_rate_on_a_loaded_optimizer_that_seeks_is_refused(sgd, used):
+    used(old := cosine(sgd()), 10)
+    (optimizer := sgd()).load_state_dict(old.optimizer.state_dict())
+    optimizer.param_groups[0]["lr"] = 0.01
+    with pytest.raises(InputError, match="either could be the peak"):
+        cosine(optimizer).seek(10)
+
+
+@pytest.mark.parametrize("first", [cosine, partial(CosineAnnealingLR, T_max=20)], ids=["lrexp", "torch"])
+@pytest.mark.parametrize("name", ["planner_cosine", "planner_constant"])
+def test_the_planner_keeps_its_originals_stale_peak_and_warns(first, name, rate, sgd, used, caught):
+    build = BUILDS[name]
     used(first(optimizer := sgd(rate(1.0))), 10)
     optimizer.param_groups[0]["lr"] = rate(0.01)
     used(scheduler := build(optimizer), 1)
@@ -282,10 +344,10 @@ def test_a_second_stage_warns_of_the_stale_peak(first, build, rate, sgd, used, c
     assert len(caught()) == 1
 
 
-def test_a_second_stage_that_is_a_sequence_warns_too(sgd, used):
+def test_a_second_stage_that_is_a_sequence_is_refused(sgd, used):
     used(cosine(optimizer := sgd()), 10)
     optimizer.param_groups[0]["lr"] = 0.01
-    with pytest.warns(ScheduleWarning, match="initial_lr=1"):
+    with pytest.raises(InputError, match="initial_lr=1"):
         used(SequentialLR(optimizer, [lrexp.Constant(optimizer, 3), cosine(optimizer)], [3]), 1)
 
 
@@ -295,14 +357,20 @@ def warmed_up(build, optimizer):
 
 @pytest.mark.parametrize("first", [cosine, partial(CosineAnnealingLR, T_max=20)], ids=["lrexp", "torch"])
 @pytest.mark.parametrize("popped", [True, False])
-def test_a_second_stage_after_torchs_warm_up_warns_only_of_a_stale_peak(
-    first, popped, build, rate, sgd, used, caught
+@pytest.mark.parametrize("name", BUILDS)
+def test_a_second_stage_after_torchs_warm_up_needs_its_initial_lr_removed(
+    first, popped, name, rate, sgd, used, caught
 ):
     used(first(optimizer := sgd(rate(1.0))), 10)
     optimizer.param_groups[0]["lr"] = rate(0.01)
     if popped:
         optimizer.param_groups[0].pop("initial_lr")
-    assert used(warmed_up(build, optimizer), 6)[0] == approx(0.0025 if popped else 0.25)
+    sequence = warmed_up(BUILDS[name], optimizer)
+    if name in NATIVE and not popped:
+        with pytest.raises(InputError, match=r'group\.pop\("initial_lr"\)'):
+            used(sequence, 1)
+        return
+    assert used(sequence, 6)[0] == approx(0.0025 if popped else 0.25)
     assert len(caught()) == (not popped)
 
 
@@ -318,7 +386,7 @@ def test_so_is_one_with_torchs_part_in_the_middle(sgd, used):
 
 
 @pytest.mark.parametrize("loaded", [True, False])
-def test_a_second_stage_at_the_rate_that_its_warm_up_starts_from_warns(loaded, sgd, used):
+def test_a_second_stage_at_the_rate_that_its_warm_up_starts_from(loaded, sgd, used):
     optimizer = sgd(momentum=0.9)
     optimizer.param_groups[0]["params"][0].grad = torch.ones(1)
     used(cosine(optimizer), 10)
@@ -326,19 +394,17 @@ def test_a_second_stage_at_the_rate_that_its_warm_up_starts_from_warns(loaded, s
         old, optimizer = optimizer, sgd(momentum=0.9)
         optimizer.load_state_dict(old.state_dict())
     optimizer.param_groups[0]["lr"] = 0.1
-    with pytest.warns(ScheduleWarning, match="lr=0.1 .* initial_lr=1"):
-        used(lrexp.Cosine(optimizer, 20, warmup=2, start_factor=0.1), 1)
+    assert used(lrexp.Cosine(optimizer, 20, warmup=2, start_factor=0.1), 3) == approx([0.01, 0.055, 0.1])
 
 
-def test_a_new_rate_on_a_loaded_optimizer_warns(sgd, used):
+def test_a_new_rate_on_a_loaded_optimizer_is_the_new_peak(sgd, used):
     used(old := cosine(sgd()), 10)
     optimizer = sgd()
     optimizer.load_state_dict(old.optimizer.state_dict())
     optimizer.param_groups[0]["lr"] = 0.01
     scheduler = cosine(optimizer)
     scheduler.load_state_dict(old.state_dict())
-    with pytest.warns(ScheduleWarning, match="initial_lr=1"):
-        used(scheduler, 1)
+    assert used(scheduler, 1) == approx([0.005])
 
 
 def test_a_second_stage_starts_at_its_own_rate_without_initial_lr(rate, sgd, used):
@@ -383,7 +449,31 @@ def layer_decay(*pairs):
 
 
 @pytest.mark.parametrize("pairs", [[(1, 0.1), (1, 1)], [(1, 0.1)], [(2, 0.5), (3, 1)]])
-def test_an_lr_scale_warns(build, pairs):
+@pytest.mark.parametrize("name", NATIVE)
+def test_an_lr_scale_multiplies_the_rates(name, pairs, sgd):
+    scheduler, plain = BUILDS[name](layer_decay(*pairs)), BUILDS[name](sgd(*(lr for lr, _ in pairs)))
+    expected = lrexp.record(plain, 20).rates * [[scale] for _, scale in pairs]
+    assert lrexp.record(scheduler, 20).rates == approx(expected)
+    assert scheduler.rates_ahead(20) == approx(expected)
+
+
+@pytest.mark.parametrize("way", ["state", "seek"])
+def test_an_lr_scale_also_scales_the_floor_and_is_applied_once_after_resuming(way, used):
+    def build(optimizer):
+        return lrexp.Linear(optimizer, 4, warmup=0, min_lr=0.2)
+
+    old = build(layer_decay((1, 0.01), (1, 1)))
+    assert used(old, 2) == approx([0.01, 0.008])
+    (optimizer := layer_decay((1, 0.01), (1, 1))).load_state_dict(old.optimizer.state_dict())
+    new = build(optimizer)
+    new.seek(2) if way == "seek" else new.load_state_dict(old.state_dict())
+    assert used(new, 3) == approx([0.006, 0.004, 0.002])
+
+
+@pytest.mark.parametrize("pairs", [[(1, 0.1), (1, 1)], [(1, 0.1)], [(2, 0.5), (3, 1)]])
+@pytest.mark.parametrize("name", ["planner_cosine", "planner_constant"])
+def test_the_planner_ignores_an_lr_scale_as_its_original_does_and_warns(name, pairs):
+    build = BUILDS[name]
     with pytest.warns(ScheduleWarning, match=r'group.pop\("lr_scale", 1\)'):
         build(layer_decay(*pairs))
 
@@ -393,8 +483,42 @@ def test_an_lr_scale_that_has_been_applied_is_quiet(pairs, used):
     assert used(cosine(layer_decay(*pairs)), 11)[10] == approx(0.05)
 
 
-def test_an_added_group_with_an_lr_scale_warns(sgd, used):
+def test_an_added_group_with_an_lr_scale(sgd, used):
     scheduler = cosine(sgd())
     scheduler.optimizer.add_param_group({"params": [torch.zeros(1)], "lr": 1.0, "lr_scale": 0.1})
-    with pytest.warns(ScheduleWarning, match="lr_scale"):
-        used(scheduler, 1)
+    assert used(scheduler, 11, group=1)[10] == approx(0.05)
+
+
+def trained(steps, kind, build):
+    weight = torch.ones(1, requires_grad=True)
+    weight.grad = torch.ones(1)
+    scheduler = build(kind([weight], lr=0.1))
+    for _ in range(steps):
+        scheduler.optimizer.step()
+        scheduler.step()
+    return scheduler
+
+
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, partial(torch.optim.SGD, momentum=0.9)])
+@pytest.mark.parametrize("schedule", [lrexp.Cosine, lrexp.WSD])
+@pytest.mark.parametrize("built_first", [True, False])
+@pytest.mark.parametrize("meant", [True, False])
+def test_loading_only_the_optimizer_warns_of_the_replay(kind, schedule, built_first, meant, used, caught):
+    build = partial(schedule, total_steps=100, warmup=10)
+    saved = trained(50, kind, build).optimizer.state_dict()
+    optimizer = kind([torch.ones(1, requires_grad=True)], lr=0.1)
+    scheduler = build(optimizer) if built_first else None
+    optimizer.load_state_dict(saved)
+    scheduler = scheduler or build(optimizer)
+    if meant:
+        scheduler.seek(0)
+    used(scheduler, 5)
+    assert ["the schedule begins again" in message for message in caught()] == [True] * (not meant)
+
+
+@pytest.mark.parametrize("name", ["cosine", "planner_cosine"])
+def test_a_scheduler_is_built_after_the_step_was_compiled(name, sgd, used):
+    optimizer = sgd(torch.tensor(1.0))
+    torch.compiler.reset()
+    optimizer.step = torch.compile(optimizer.step, backend="eager")
+    assert used(BUILDS[name](optimizer), 11)[::10] == approx([1, 0.5])

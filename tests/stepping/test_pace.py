@@ -25,7 +25,9 @@ def play(scheduler, acts):
         ("sus" * 4, "only after optimizer.step()"),
         ("sus sus us" * 3, "only after optimizer.step()"),
         ("sssus sssus sus" * 2, "only after optimizer.step()"),
-        ("ussss" * 9, "step_scheduler_with_optimizer=False"),
+        ("ussss" * 9, "up to 4 times an update"),
+        ("s" * 60, "its optimizer has made no update"),
+        ("us" * 9 + "s" * 60, "again when that is replaced"),
     ],
 )
 def test_another_pace_warns_once_and_names_the_fix(kind, acts, fix, sgd):
@@ -37,6 +39,31 @@ def test_another_pace_warns_once_and_names_the_fix(kind, acts, fix, sgd):
 @pytest.mark.parametrize("acts", ["us" * 20, "su" * 20, "s" * 20, "u us us us", "ssss us uss us uss uss us"])
 def test_a_healthy_pace_is_quiet(acts, sgd):
     assert play(lrexp.Cosine(sgd(), 100), acts) == []
+
+
+def test_updates_past_the_end_warn_only_at_a_rate_of_0(sgd):
+    (message,) = play(lrexp.Cosine(sgd(), 250), "us" * 1000)
+    assert "past the end of the schedule (total_steps=250), at a rate of 0" in message
+    assert play(lrexp.Cosine(sgd(), 250), "us" * 253) == []
+    assert play(lrexp.Cosine(sgd(), 250, min_lr_ratio=0.1), "us" * 1000) == []
+
+
+def test_stepping_to_where_a_loaded_optimizer_was_is_quiet(sgd):
+    old, new = (lrexp.Cosine(sgd(kind=torch.optim.Adam), 500) for _ in "ab")
+    old.optimizer.param_groups[0]["params"][0].grad = torch.ones(1)
+    play(old, "us" * 200)
+    new.optimizer.load_state_dict(old.optimizer.state_dict())
+    assert play(new, "s" * 200 + "us" * 5) == []
+
+
+def test_compiled_updates_are_quiet(sgd):
+    scheduler = lrexp.Cosine(sgd(torch.tensor(1.0)), 100)
+    torch.compiler.reset()
+    update = torch.compile(lambda: scheduler.optimizer.step(), backend="eager")
+    for _ in range(60):
+        update()
+        scheduler.step()
+    assert scheduler.last_epoch == 60
 
 
 def test_a_step_that_calls_its_base_class_is_one_update(sgd):
@@ -90,10 +117,10 @@ import torch
 from accelerate import Accelerator
 import lrexp
 
-def train(accelerator):
+def train(accelerator, total=4):
     model = torch.nn.Linear(1, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=1)
-    scheduler = lrexp.Linear(optimizer, 4, warmup=0)
+    scheduler = lrexp.Linear(optimizer, total, warmup=0)
     if accelerator:
         model, optimizer, scheduler = accelerator.prepare(model, optimizer, scheduler)
     else:
@@ -113,6 +140,7 @@ found = {
     "torchrun": train(None),
     "fixed": train(Accelerator(cpu=True, step_scheduler_with_optimizer=False)),
     "default": train(Accelerator(cpu=True)),
+    "multiplied": train(Accelerator(cpu=True), 8),
 }
 with open(f"rank{os.environ['RANK']}.json", "w") as file:
     json.dump(found, file)
@@ -130,7 +158,7 @@ def test_two_processes_use_the_rates_of_one(python, tmp_path):
     assert process.returncode == 0, err
     for rank in (0, 1):
         found = json.loads((tmp_path / f"rank{rank}.json").read_text())
-        assert found["torchrun"] == found["fixed"] == [[1, 0.75, 0.5, 0.25], []]
+        assert found["torchrun"] == found["fixed"] == found["multiplied"] == [[1, 0.75, 0.5, 0.25], []]
         rates, (warning,) = found["default"]
         assert rates == [1, 0.5, 0, 0]
         assert "step_scheduler_with_optimizer=False" in warning

@@ -60,6 +60,7 @@ def test_only_the_scheduler_is_restored(sgd, used):
     assert used(restore("build, scheduler", cosine, sgd(), old), 3) == near(0.5, 0.309, 0.146)
 
 
+@pytest.mark.filterwarnings("ignore:The optimizer is still updating")
 def test_seeking(sgd, used):
     scheduler = cosine(sgd())
     scheduler.seek(4)
@@ -180,6 +181,7 @@ def test_the_optimizer_does_not_keep_a_scheduler_alive(sgd):
     assert scheduler() is None
 
 
+@pytest.mark.filterwarnings("ignore:The optimizer is still updating")
 @given(
     st.sampled_from([lrexp.Constant, lrexp.Cosine, lrexp.Linear, lrexp.WSD, lrexp.OneCycle, lrexp.RangeTest]),
     st.booleans(),

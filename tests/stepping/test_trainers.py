@@ -8,7 +8,7 @@ import torch
 from pytest import approx
 
 import lrexp
-from lrexp.errors import ScheduleWarning
+from lrexp.errors import InputError
 
 
 @pytest.fixture
@@ -54,14 +54,13 @@ def fit(lightning, tmp_path):
     return run
 
 
-def test_a_lightning_callback_that_sets_the_rate_warns_once(lightning, fit):
+def test_a_lightning_callback_that_sets_the_rate_is_refused(lightning, fit):
     class Setter(lightning.Callback):
         def on_train_epoch_start(self, trainer, module):
             trainer.optimizers[0].param_groups[0]["lr"] = 2.0
 
-    with pytest.warns(ScheduleWarning, match="Another writer") as caught:
+    with pytest.raises(InputError, match="Another writer"):
         fit(Setter())
-    assert [each.category for each in caught].count(ScheduleWarning) == 1
 
 
 def test_lightnings_weight_averaging_resumes(lightning, fit):

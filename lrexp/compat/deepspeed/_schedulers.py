@@ -62,7 +62,7 @@ class Scheduler(ABC):
 
     def _start_checks(self) -> None:
         """Starts watching for other writers of `lr`, and for an `lr_scale`."""
-        self._check = RateCheck(self.optimizer)
+        self._check = RateCheck(self.optimizer, refuses_writers=False, refuses_stale=False)
         self._check.resumed()  # These schedulers never read initial_lr.
         self._scales_checked = False
         register_hooks(self.optimizer, after_load=self._after_load)

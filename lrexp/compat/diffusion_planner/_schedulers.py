@@ -25,14 +25,16 @@ from lrexp.stepping.groups import (
     rates_of,
     set_peak,
 )
-from lrexp.stepping.hooks import register_hooks
-from lrexp.stepping.lost_peaks import is_stateless, reloaded, was_loaded
+from lrexp.stepping.hooks import allow_replaced_step, register_hooks
 from lrexp.stepping.lr_scale import check_lr_scale
+from lrexp.stepping.peaks import is_stateless, lost_peak_error, reloaded, was_loaded
 from lrexp.stepping.rate_check import RateCheck
 
 ETA_MIN = 1e-6
 # A group's note of the rate that the trainer's step-down gave it. It is saved with the optimizer.
 STEPPED_DOWN = "stepped_down_lr"
+# The originals, too, start from a stale `initial_lr`, but they keep what another writer sets.
+_REFUSES = {"refuses_writers": True, "refuses_stale": False}
 
 
 def step_down(group: Group, rate: float) -> None:
@@ -67,7 +69,7 @@ class Scheduler(LRScheduler):
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{type(optimizer).__name__} is not an Optimizer")
         check_lr_scale(optimizer)
-        self._check = RateCheck(optimizer)
+        self._check = RateCheck(optimizer, **_REFUSES)
         groups = optimizer.param_groups
         self._peaks_lost = "initial_lr" not in groups[0] and was_loaded(optimizer)
         if self._peaks_lost is None and not is_stateless(optimizer):
@@ -75,6 +77,7 @@ class Scheduler(LRScheduler):
         if not has_rates(groups, [peak_of(group) for group in groups]):
             self._loaded_rates = rates_of(groups)
         ensure_initial_lr(groups)
+        allow_replaced_step(optimizer)
         super().__init__(optimizer)
         register_hooks(optimizer, before_update=self._before_update, after_load=self._after_load)
 
@@ -83,7 +86,7 @@ class Scheduler(LRScheduler):
 
     def __setstate__(self, stored: Mapping[str, Any]) -> None:
         vars(self).update(migrations.pickled_planner_scheduler(stored))
-        self._check = RateCheck.of_copy(self.optimizer, self._last_lr)
+        self._check = RateCheck.of_copy(self.optimizer, self._last_lr, **_REFUSES)
         # A copied or unpickled optimizer comes without its hooks.
         register_hooks(self.optimizer, before_update=self._before_update, after_load=self._after_load)
 
@@ -196,7 +199,7 @@ class Scheduler(LRScheduler):
         return () if not self._in_sequence or all(map(close, self._loaded_rates, own)) else self._loaded_rates
 
     def _find_lost_peaks(self) -> None:
-        """Recovers the peaks of an optimizer that was loaded without `initial_lr`, or warns.
+        """Recovers the peaks of an optimizer that was loaded without `initial_lr`, or refuses.
 
         The state has no peak. The optimizer's default `lr` is one, if it explains a group's rate.
         """
@@ -209,13 +212,7 @@ class Scheduler(LRScheduler):
             for group, peak in self._groups():
                 set_peak(group, peak)
         elif self._peaks_lost and slope != 1:
-            warnings.warn(
-                f"The optimizer was loaded without initial_lr, so its saved rate of {max(rates):.6g} has "
-                "become the peak. Build the scheduler before torch.distributed.checkpoint loads the "
-                "optimizer, or use rebuild_lr_scheduler.",
-                ScheduleWarning,
-                stacklevel=3,
-            )
+            raise lost_peak_error(max(rates))
 
 
 class WarmupConstantLR(Scheduler):
