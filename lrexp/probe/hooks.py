@@ -90,7 +90,7 @@ class Probe:
         return self._writer
 
     def install(self) -> None:
-        """Waits for the first optimizer. With it comes torch._dynamo, which the hooks need and is slow to load."""
+        """Waits for the first optimizer, which loads torch._dynamo. The hooks need that slow import."""
         self.patches.listen(torch.optim.Optimizer, "__init__", self._after_init)
         self.patches.listen(torch.optim.Optimizer, "__setstate__", self._after_init)
         atexit.register(self.uninstall)

@@ -104,7 +104,7 @@ def _step_through(paces: Sequence[Pace], steps: range, path: Path) -> dict[str, 
 
 
 def _rates_on_host(schedulers: Sequence[Any]) -> list[tuple[Any, Any, Any, Any]]:
-    """Where each rate that is a tensor on an accelerator is held, with a copy: a fork cannot use the device."""
+    """The place and a copy of each rate that is on an accelerator, which a fork cannot use."""
     holders: list[Any] = [*groups_of(schedulers[0]), *map(vars, schedulers)]
     holders += [value for each in schedulers for value in vars(each).values() if isinstance(value, list)]
     return [

@@ -239,7 +239,7 @@ class Reviewer:
             self._writer.event(event, optimizer=track.number, **fields)
 
     def _report_unstepped(self, track: Track, progress: Progress, own: list[History], at_zero: bool) -> None:
-        """Says if a rate that has never changed should have. A scheduler may be waiting for an epoch's end."""
+        """Says if a rate that has never changed should have. A scheduler may wait for an epoch's end."""
         steps = track.attempts - progress.origin
         if self._epochs.repeated and progress.second_epoch is None:
             progress.second_epoch = steps

@@ -35,7 +35,7 @@ class Driven:
 
     @classmethod
     def like(cls, recording: "Recording", curve: "Floats") -> "Driven":
-        """The curve for the highest group of a recorded run. Every other keeps its share of that one's peak."""
+        """The curve for the highest group of a recorded run. Every other keeps its share of that peak."""
         peak = recording.peak
         return cls(curve, {each.number: (each.peaks / peak).tolist() for each in recording.optimizers})
 

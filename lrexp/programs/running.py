@@ -137,7 +137,7 @@ class Program:
         return guard.processes(*self._mark, self.process.pid if self.process.poll() is None else None)
 
     def end(self, after_signal: Callable[[], object] = lambda: None) -> None:
-        """Sends SIGTERM, first to the command and then to what it leaves. What outlasts the grace is killed."""
+        """Sends SIGTERM to the command, and then to what it leaves. What outlasts the grace is killed."""
         import psutil
 
         deadline = time.monotonic() + GRACE_SECONDS

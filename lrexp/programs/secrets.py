@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 MASK = "***"
-# The end of such a name, as in `--hf_token`, `wandb.api_key`, `--authToken`. Not `--tokenizer` or `max_tokens`.
+# The end of such a name, as in `--hf_token`, `wandb.api_key`. Not `--tokenizer` or `max_tokens`.
 _NAME = r"(?:(?i:token|secret|passw(?:or)?d|passphrase|(?<![a-z])(?:api|access|secret)?key(?:[-_]id)?)|Key)"
 _VALUE = r"""("[^"]*"|'[^']*'|[^\s"',}]+)"""
 _OPTION = re.compile(rf"-[\w.-]*?{_NAME}")

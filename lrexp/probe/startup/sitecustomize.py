@@ -3,7 +3,7 @@
 Every Python below the command runs it, so it imports next to nothing, and old versions can parse it.
 """
 
-# ruff: noqa: PTH100, PTH118, PTH120, UP036
+# ruff: noqa: PTH100, PTH118, PTH120
 
 import os
 import sys
