@@ -8,7 +8,8 @@ import ast
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import repeat
 from typing import Any
 
 from torch import Tensor, nn
@@ -18,12 +19,13 @@ from torch.optim import Optimizer
 HARMLESS = {"logs", "metrics", "outputs", "batch_idx", "dataloader_idx", "stage", "checkpoint", "exception"}
 # Functions and methods that only read what they are given
 READERS = re.compile(
-    r"_?(.*_)?(print|log|save|write|dump|plot|norm|report|push)(_.*|s)?|(add|get|is|named|to)_.*(?<!group)"
-    r"|len|int|float|str|repr|bool|round|min|max|sum|abs|any|all|list|tuple|dict|set|sorted|enumerate|zip|range"
-    r"|next|iter|isinstance|type|getattr|hasattr|format|join|append|extend|get|items|keys|values|copy|deepcopy"
-    r"|info|debug|warn|warning|Path|open|makedirs|mkdir|state_dict|parameters|modules|buffers|optimizers"
-    r"|lr_schedulers|item|tolist|numpy|detach|cpu|clone|mean|std|sqrt|pow|square|exp|numel|size|stack|cat"
-    r"|flatten|isnan|isfinite|argmax|compute|generate|decode|batch_decode|startswith|endswith"
+    r"_?(.*_)?(print|log|save|write|dump|plot|report|push)(_.*|s)?|(get|is|named)_.*|(grad_|vector_)?norm"
+    r"|add_(scalars?|histogram|images?|text|figure)|len|int|float|str|repr|bool|round|min|max|sum|abs|any|all"
+    r"|list|tuple|dict|set|sorted|enumerate|zip|range|next|iter|isinstance|type|getattr|hasattr|format|join"
+    r"|get|items|keys|values|copy|deepcopy|info|debug|warn|warning|Path|open|makedirs|mkdir|state_dict"
+    r"|parameters|modules|buffers|optimizers|lr_schedulers|item|tolist|numpy|detach|cpu|clone|mean|std|sqrt"
+    r"|pow|square|exp|numel|size|stack|cat|flatten|isnan|isfinite|argmax|compute|generate|(batch_)?decode"
+    r"|startswith|endswith"
 )
 # What a Hugging Face callback may set in its `control`
 REQUESTS = ("should_log", "should_save", "should_evaluate")
@@ -63,7 +65,7 @@ def _only_log(
     functions: Mapping[str, Callable[..., Any]], held: set[str], records: Iterable[str] = ()
 ) -> bool:
     """`held` has the names that lead to the model, and `records` lists and dicts that only collect values."""
-    trees, reaches = [], set(held)
+    nodes, given = list[ast.AST](), set(held)
     for function in map(inspect.unwrap, functions.values()):
         try:
             tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
@@ -72,66 +74,74 @@ def _only_log(
             return False
         if not isinstance(tree, ast.FunctionDef):
             return False
-        trees.append(tree)
-        reaches |= {
-            name for name, each in {**outside.globals, **outside.nonlocals}.items() if _holds_model(each)
-        }
-        reaches |= set(inspect.signature(function).parameters) - HARMLESS - {"self"}
-    nodes = [node for tree in trees for node in ast.walk(tree)]
+        nodes += ast.walk(tree)
+        given |= {name for name, each in {**outside.globals, **outside.nonlocals}.items() if _holds_model(each)}
+        given |= set(inspect.signature(function).parameters) - HARMLESS - {"self"}
+    code = _Code(nodes, given, set(records), set(functions))
+    return not any(map(code.changes, nodes))
 
-    def touches(node: ast.AST) -> bool:
-        return any(ast.unparse(each) in reaches for each in ast.walk(node) if isinstance(each, ast.expr))
 
-    # Whatever is assigned from them leads there too, unless it is a new list, dict or text.
-    arguments, containers, known = set(reaches), set(records), -1
-    while known < (known := len(reaches)):
-        for node in nodes:
-            if isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr | ast.For | ast.comprehension):
-                source = node.iter if isinstance(node, ast.For | ast.comprehension) else node.value
-                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-                names = {_root(each) for target in targets for each in getattr(target, "elts", [target])}
-                if isinstance(source, ast.Dict | ast.List | ast.DictComp | ast.ListComp):
-                    containers |= names - arguments
-                if source is not None and touches(source) and not isinstance(source, ast.JoinedStr):
-                    reaches |= names
+class _Code:
+    """The nodes of some methods, and which of their names lead to the model, the optimizer or the trainer."""
 
-    def changes(node: ast.AST) -> bool:
+    def __init__(self, nodes: list[ast.AST], given: set[str], records: set[str], methods: set[str]) -> None:
+        self._given, self._methods, self._leading = given, methods, set(given)
+        self._calls = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
+        assigned = [pair for node in nodes for pair in _assignments(node)]
+        # New numbers, lists and dicts, which the code may change as it likes
+        new = (ast.Constant, ast.Dict, ast.List, ast.DictComp, ast.ListComp)
+        self._own = records | {name for name, source in assigned if isinstance(source, new)} - given
+        while more := {name for name, source in assigned if self._touches(source)} - self._leading:
+            self._leading |= more
+
+    def _touches(self, node: ast.AST) -> bool:
+        return any(ast.unparse(each) in self._leading for each in ast.walk(node) if isinstance(each, ast.expr))
+
+    def _is_foreign(self, node: ast.AST) -> bool:
+        """True for an object that the code must not write into."""
+        name = ast.unparse(node)
+        is_own_attribute = re.fullmatch(r"self\.\w+", name) and not {name, "self"} & self._given
+        return self._touches(node) and name not in self._own and not is_own_attribute
+
+    def changes(self, node: ast.AST) -> bool:
+        """True if the node may change training."""
         if isinstance(node, ast.Call):
-            name = getattr(node.func, "attr", getattr(node.func, "id", ""))
-            is_own = name in functions and ast.unparse(node.func).startswith(("self.", "super()"))
-            in_place = name.endswith("_") and not name.endswith("__")
-            return (
-                in_place or "seed" in name or (touches(node) and not is_own and not READERS.fullmatch(name))
-            )
-        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            return False if node.target.id not in reaches else not _starts_as_number(node.target.id, nodes)
+            return self._call_changes(node)
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):  # in place, for a tensor
+            return self._is_foreign(node.target)
         if not isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
             return False
-        if isinstance(node, ast.Name):
-            return node.id in arguments and "self" in held
-        if not isinstance(node, ast.Attribute | ast.Subscript) or getattr(node, "attr", "") in REQUESTS:
-            return False
-        owner = ast.unparse(node.value)
-        return owner not in containers and touches(node.value) and not _is_own_record(node, arguments)
+        if isinstance(node, ast.Name):  # an argument that a hook may pass on
+            return node.id in self._given and "self" in self._given
+        if isinstance(node, ast.Attribute):
+            return node.attr not in REQUESTS and self._touches(node.value)
+        return isinstance(node, ast.Subscript) and self._is_foreign(node.value)
 
-    return not any(map(changes, nodes))
-
-
-def _root(target: ast.AST) -> str:
-    """The variable, or the attribute of `self`, that an assignment writes into."""
-    return re.split(r"(?<!^self)[.\[]", ast.unparse(target))[0]
-
-
-def _starts_as_number(name: str, nodes: Iterable[ast.AST]) -> bool:
-    """True for a running total, unlike a weight that `+=` changes in place."""
-    assigned = (
-        node for node in nodes if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant)
-    )
-    return any(name in map(ast.unparse, node.targets) for node in assigned)
+    def _call_changes(self, call: ast.Call) -> bool:
+        owner, _, name = ast.unparse(call.func).rpartition(".")
+        if (name.endswith("_") and not name.endswith("__")) or "seed" in name:
+            return True
+        if name in ("append", "extend") and isinstance(call.func, ast.Attribute):
+            return self._is_foreign(call.func.value)
+        # As for samples: model.eval(), model(inputs), model.train()
+        model = owner if name in ("eval", "train") else name
+        is_sample = model in self._given and {f"{model}.eval", f"{model}.train"} <= self._calls
+        is_own = name in self._methods and owner in ("self", "super()")
+        return self._touches(call) and not (is_own or is_sample or READERS.fullmatch(name))
 
 
-def _is_own_record(node: ast.Attribute | ast.Subscript, arguments: set[str]) -> bool:
-    """True for `self.values[key] = ...` in a callback."""
-    owner = ast.unparse(node.value)
-    is_own = re.fullmatch(r"self\.\w+", owner) and not {owner, "self"} & arguments
-    return bool(is_own) and isinstance(node, ast.Subscript)
+def _assignments(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
+    """The variables and the attributes of `self` that the node writes into, each with what it gets."""
+    pairs: list[tuple[ast.AST, ast.AST]] = []
+    if isinstance(node, ast.For | ast.comprehension):
+        pairs = [(node.target, ast.Starred(node.iter))]  # not the list, but its items
+    elif isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and node.value is not None:
+        pairs = [(each, node.value) for each in (node.targets if isinstance(node, ast.Assign) else [node.target])]
+    for target, source in pairs:
+        if isinstance(target, ast.Tuple | ast.List):
+            is_paired = isinstance(source, ast.Tuple) and len(source.elts) == len(target.elts)
+            pairs += zip(target.elts, getattr(source, "elts", ()) if is_paired else repeat(source), strict=False)
+        elif isinstance(target, ast.Subscript):
+            pairs.append((target.value, ast.Starred(source)))  # type: ignore[arg-type]
+        else:
+            yield ast.unparse(target), source
