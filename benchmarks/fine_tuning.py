@@ -1,4 +1,5 @@
-"""A fine-tune's time against the Hugging Face `Trainer`'s, and a sweep's memory against one job's.
+"""A fine-tune's time against the Hugging Face `Trainer`'s, a sweep's memory against one job's, and the
+memory that `task=hf` takes for each byte of its file.
 
 Times are CPU time with one thread, which other work on the machine changes least.
 """
@@ -6,6 +7,8 @@ Times are CPU time with one thread, which other work on the machine changes leas
 import argparse
 import gc
 import io
+import lzma
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -25,6 +28,7 @@ from lrexp.config.build import build_optimizer
 from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import CHECKPOINT, RunFolder
 from lrexp.tasks.huggingface import fine_tune
+from lrexp.tasks.text import DATA
 from lrexp.training.config import RunConfig
 from lrexp.training.order import DataPosition, RowOrder
 from lrexp.training.prepared_task import PreparedTask
@@ -118,17 +122,68 @@ def compare_memory(data: Path) -> None:
         )
 
 
+# Run in a process of its own. It prints the bytes by which the largest resident size grows with the large file.
+READING = """
+import resource, sys
+from lrexp.tasks.huggingface import fine_tune
+
+def peak(path):
+    fine_tune(sys.argv[1], path)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+before = peak(sys.argv[2])
+print(peak(sys.argv[3]) - before)
+"""
+
+
+def save_small_model(folder: Path, text: str) -> None:
+    """A GPT-2 whose own size hides nothing, with a tokenizer of GPT-2's kind that is trained on the text."""
+    import tokenizers
+    import transformers
+
+    trained = tokenizers.ByteLevelBPETokenizer()
+    trained.train_from_iterator([text], vocab_size=2000, special_tokens=["<end>"], show_progress=False)
+    transformers.PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer, eos_token="<end>").save_pretrained(folder)
+    config = transformers.GPT2Config(vocab_size=2000, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+
+
+def compare_file_memory(scratch: Path, megabytes: float) -> None:
+    plays = lzma.decompress(DATA.read_bytes()).decode()
+    # In a child, because a child's largest size is at least its parent's
+    saving = multiprocessing.Process(target=save_small_model, args=(scratch / "model", plays[:200_000]))
+    saving.start()
+    saving.join()
+    lines = [line.replace('"', "") for line in plays.splitlines() if line.strip()]
+    table = "".join(f'"{line}",{"ab"[number % 2]}\n' for number, line in enumerate(lines))
+    for suffix, header, body in ((".txt", "", plays), (".csv", "text,label\n", table)):
+        paths = [scratch / f"{name}{suffix}" for name in ("small", "large")]
+        for path, size in zip(paths, (50_000, int(megabytes * 1e6)), strict=True):
+            repeated = (body * (size // len(body) + 1))[:size]
+            path.write_text(header + repeated.rpartition("\n")[0], encoding="utf-8")
+        command = [sys.executable, "-c", READING, scratch / "model", *paths]
+        grown = int(subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout)
+        print(
+            f"A {suffix} file of {megabytes:g} MB: {grown / paths[1].stat().st_size:.1f} bytes of memory for each "
+            "of its bytes (wanted: under 20)",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["memory", "time"])
+    parser.add_argument("--only", choices=["file", "memory", "time"])
+    parser.add_argument("--megabytes", type=float, default=10, help="the size of the file")
     arguments = parser.parse_args()
     print(machine("cpu"))
     with tempfile.TemporaryDirectory() as scratch:
         # First, because a child's largest size is at least its parent's
-        if arguments.only != "time":
+        if arguments.only in (None, "file"):
+            compare_file_memory(Path(scratch), arguments.megabytes)
+        if arguments.only in (None, "memory"):
             compare_memory(write_questions(Path(scratch, "few.csv"), limit=40))
-        if arguments.only != "memory":
+        if arguments.only in (None, "time"):
             compare_times(write_questions(Path(scratch, "more.csv"), limit=240), arguments.rounds)
 
 
