@@ -25,15 +25,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--plain-hydra", action="store_true", help="leave out tests/faster_hydra.py")
-
-
 def pytest_configure(config):
-    if not config.getoption("--plain-hydra"):
-        from tests import faster_hydra
-
-        faster_hydra.install()
     # Each of xdist's workers has one core, and so has what it starts. A test asks for more with `two_cores`.
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lrexp.__main__ import main
-from lrexp.config.hydra_parser import patch_hydra_parser
+from lrexp.config.hydra_internals import patch_parser
 from lrexp.execution.stacked.products import numpy_suits_processor
 
 ROOT = Path(__file__).parents[1]
@@ -63,7 +63,7 @@ def test_an_app_that_registers_the_schedules_starts(python, tmp_path):
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="older versions do not check a help")
 def test_only_hydras_parser_is_mended():
-    patch_hydra_parser()
+    patch_parser()
     with pytest.raises(ValueError, match="badly formed"):
         argparse.ArgumentParser().add_argument("--share", help="50%")
 

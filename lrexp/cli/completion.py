@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from hydra._internal.utils import get_args_parser
 
 from lrexp.cli import COMMANDS
+from lrexp.config.hydra_internals import argument_parser
 from lrexp.config.search_path import CONFIG_GROUPS
 from lrexp.errors import InputError
 from lrexp.store.commands import key_of
@@ -91,7 +91,7 @@ QUERIES = ("query=bash", "query=zsh", "query=fish")
 
 def completion_request(words: Sequence[str]) -> str | None:
     """What `-sc` asks for, such as "install=bash". None if the arguments have no `-sc`."""
-    given = get_args_parser().parse_intermixed_args(words)
+    given = argument_parser().parse_intermixed_args(words)
     return " ".join(given.overrides) if given.shell_completion else None
 
 
@@ -115,7 +115,7 @@ def _candidates(line: str, run_hydra: Callable[[list[str]], None]) -> list[str]:
     if word.startswith("-") or value.startswith((".", "/")):  # The shell completes paths better.
         return []
     # A flag that lacks its value, as in `--config-dir <TAB>`, ends the process here, with no candidates.
-    given, _ = get_args_parser().parse_known_intermixed_args([w.strip("'\"") for w in before.split()[2:]])
+    given, _ = argument_parser().parse_known_intermixed_args([w.strip("'\"") for w in before.split()[2:]])
     flags = ["--config-dir", str(Path(given.config_dir).expanduser())] if given.config_dir else []
     # Only the options decide which keys there are. Of several in a sweep, the first stands for all.
     options = [each.partition(",")[0] for each in given.overrides if key_of(each) in CONFIG_GROUPS]

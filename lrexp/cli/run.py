@@ -7,13 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import hydra
 from tqdm import tqdm
 
 from lrexp.cli.completion import complete, completion_request
 from lrexp.cli.pipes import ignoring_broken_pipes
 from lrexp.config.help import register_help_resolvers
-from lrexp.config.hydra_parser import patch_hydra_parser
+from lrexp.config.hydra_internals import run_app
 from lrexp.config.schemas import store_schemas
 from lrexp.config.search_path import config_folder, options_first
 from lrexp.launch import terminal
@@ -26,7 +25,6 @@ from lrexp.training.interrupts import Terminated, terminate
 
 def main() -> int:
     """Runs the command in `sys.argv`, and returns its exit status."""
-    patch_hydra_parser()
     # From Python 3.14, tqdm's own lock needs a helper process, which warns of a leak when a run is killed.
     tqdm.set_lock(threading.RLock())
     register_help_resolvers()
@@ -55,7 +53,7 @@ def _run_hydra(launch: Launch) -> None:
     store_schemas(launch.config_dirs)
     sys.argv[1:] = launch.hydra_arguments
     with options_first(launch.config_dirs):
-        hydra.main(version_base="1.3", config_path=str(config_folder()), config_name="config")(launch)()
+        run_app(launch, config_folder(), "config", launch.files_may_set_mode)
 
 
 def _report_sweep(path: Path) -> int:

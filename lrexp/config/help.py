@@ -6,6 +6,7 @@ from dataclasses import fields, is_dataclass
 
 from omegaconf import DictConfig, OmegaConf
 
+from lrexp.config.hydra_internals import register_resolver
 from lrexp.config.search_path import options_of
 from lrexp.curves.keys import description
 from lrexp.errors import spell
@@ -16,8 +17,8 @@ COLUMN = 32
 
 
 def register_help_resolvers() -> None:
-    OmegaConf.register_new_resolver("lrexp_options", _list_options, replace=True)
-    OmegaConf.register_new_resolver("lrexp_keys", _list_keys, replace=True)
+    register_resolver("lrexp_options", _list_options)
+    register_resolver("lrexp_keys", _list_keys)
 
 
 def _help_is_shown() -> bool:

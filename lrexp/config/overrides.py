@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 
+from lrexp.config.hydra_internals import grid_of
 from lrexp.curves.registry import SCHEDULES
 from lrexp.store.commands import key_of
 from lrexp.store.records import JobSpec
@@ -35,8 +35,7 @@ def swept_keys(overrides: Iterable[str]) -> list[str]:
 def grid(overrides: Iterable[str]) -> list[list[str]]:
     """The overrides of each job in the grid of these overrides."""
     parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-    (jobs,) = BasicSweeper.split_arguments(parser.parse_overrides(list(overrides)), None)
-    return list(jobs)
+    return grid_of(parser.parse_overrides(list(overrides)))
 
 
 def inherit(old: Sequence[str], typed: Sequence[str], spec: JobSpec | None) -> list[str]:

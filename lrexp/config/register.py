@@ -3,7 +3,7 @@
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 
-from lrexp.config.hydra_parser import patch_hydra_parser
+from lrexp.config.hydra_internals import patch_parser
 from lrexp.config.schemas import schedule_schemas
 from lrexp.config.search_path import options_of
 from lrexp.errors import SettingError
@@ -24,7 +24,7 @@ def register(group: str = "schedule") -> None:
     """
     if not isinstance(group, str) or not all(group.split("/")):
         raise SettingError({"group": group}, "is not a config group. Give a name such as model/scheduler.")
-    patch_hydra_parser()
+    patch_parser()
     store = ConfigStore.instance()
     # Hydra takes a stored config for the schema of a file of its name. So an app that is already running,
     # such as lrexp.run when it imports a user's module, keeps the options that it has.

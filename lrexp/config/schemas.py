@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
-from omegaconf import MISSING, OmegaConf
+from omegaconf import MISSING
 
+from lrexp.config.hydra_internals import register_resolver
 from lrexp.config.search_path import config_folder
 from lrexp.curves.durations import Duration
 from lrexp.curves.keys import description, key
@@ -152,7 +153,7 @@ class HuggingFaceConfig:
 
 # For a default that depends on another key, as conf/task/hf.yaml's lr does. Registered on import, because a
 # launcher's worker processes resolve it too.
-OmegaConf.register_new_resolver("lrexp.if", lambda given, then, other: then if given else other, replace=True)
+register_resolver("lrexp.if", lambda given, then, other: then if given else other)
 
 # The options of the groups other than `schedule`
 GROUP_SCHEMAS: dict[tuple[str, str], type] = {
@@ -216,16 +217,16 @@ def _hydra_type(declared: "Field[Any]") -> Any:
 
 def store_schemas(config_dirs: Sequence[str]) -> None:
     """Stores the schemas under `lrexp/`, for the files in conf/ to list. `config_dirs` are the user's."""
-    # Hydra copies the whole store for each composition, although it loads only copies from it.
-    ConfigStore.__deepcopy__ = lambda store, memo: store  # type: ignore[attr-defined]
-    store = ConfigStore.instance().store
-    store(group="lrexp", name="run", node=run_schema(), package="_global_")
-    store(group="lrexp", name="run_defaults", node=asdict(RunConfig()), package="_global_")
+    store = ConfigStore.instance()
     schedules = {("schedule", name): schema for name, schema in schedule_schemas().items()}
+    if "lrexp" not in store.list(""):  # which takes as long as composing a config
+        store.store(group="lrexp", name="run", node=run_schema(), package="_global_")
+        store.store(group="lrexp", name="run_defaults", node=asdict(RunConfig()), package="_global_")
+        for (group, name), schema in (GROUP_SCHEMAS | schedules).items():
+            store.store(group=f"lrexp/{group}", name=name, node=schema)
     for (group, name), schema in (GROUP_SCHEMAS | schedules).items():
-        store(group=f"lrexp/{group}", name=name, node=schema)
         # An option without a file of its own is its schema.
         if not any(
             Path(folder, group, f"{name}.yaml").is_file() for folder in (str(config_folder()), *config_dirs)
         ):
-            store(group=group, name=name, node=schema)
+            store.store(group=group, name=name, node=schema)

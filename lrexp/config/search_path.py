@@ -6,12 +6,13 @@ from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
 from hydra.plugins.search_path_plugin import SearchPathPlugin
+
+from lrexp.config.hydra_internals import FileConfigSource
 
 CONFIG_GROUPS = ("schedule", "task", "optimizer", "experiment")
 

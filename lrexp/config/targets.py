@@ -12,6 +12,7 @@ import hydra.utils
 from hydra.errors import InstantiationException
 from omegaconf import DictConfig, OmegaConf
 
+from lrexp.config.hydra_internals import bind_target
 from lrexp.curves.registry import schedule_of
 from lrexp.errors import InputError, SettingError, spell, suggest
 
@@ -130,7 +131,7 @@ def _with_keys(node: Node) -> Any:
     # Hydra takes milliseconds to make a config of the node, and a sweep builds hundreds of these.
     if is_plain and (schedule_of(target) or target.startswith("torch.optim.")):
         return partial(hydra.utils.get_object(target), **copy.deepcopy(keys))
-    return hydra.utils.instantiate(node, _partial_=True, _convert_="all")
+    return bind_target(node)
 
 
 def _is_literal(value: object) -> bool:

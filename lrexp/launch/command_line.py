@@ -4,9 +4,9 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from hydra._internal.utils import get_args_parser
 from omegaconf import OmegaConf
 
+from lrexp.config.hydra_internals import argument_parser
 from lrexp.config.overrides import inherit, parse_overrides
 from lrexp.config.search_path import CONFIG_GROUPS
 from lrexp.errors import InputError, SettingError
@@ -23,7 +23,7 @@ NEW_FOLDER = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}"
 
 def read_command_line(words: Sequence[str]) -> Launch:
     """The launch that these arguments ask for. It comes before Hydra, which must see what is inherited."""
-    given = get_args_parser().parse_intermixed_args(words)
+    given = argument_parser().parse_intermixed_args(words)
     switches = [word for word in words if word not in given.overrides]
     overrides = list(map(_with_folder_as_text, given.overrides))
     folders = {"--config-dir": given.config_dir, "--config-path": given.config_path}

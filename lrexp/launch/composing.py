@@ -7,34 +7,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
-import yaml
-from hydra._internal.config_loader_impl import get_overrides_dirname
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf._utils import OmegaConfDumper
 from omegaconf.errors import OmegaConfBaseException
 
+from lrexp.config.hydra_internals import job_names, to_yaml
 from lrexp.config.search_path import options_of
 from lrexp.launch.job import Job
 from lrexp.launch.launch import Launch
-
-
-class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
-    """libyaml's dumper, which is many times as fast as OmegaConf's, with OmegaConf's quoting of strings."""
-
-
-_Dumper.add_representer(str, OmegaConfDumper.str_representer)
-
-
-def _to_yaml(config: Any) -> str:
-    try:
-        return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-    # libyaml takes no name that is not UTF-8, and a safe dumper no Path.
-    except (UnicodeEncodeError, yaml.YAMLError):
-        return OmegaConf.to_yaml(config)
 
 
 @cache
@@ -52,10 +35,9 @@ class Template:
         with open_dict(self._without_hydra):
             del self._without_hydra["hydra"]
 
-    def override_dirname(self, overrides: Sequence[str]) -> str:
-        """The value of `hydra.job.override_dirname` for a job."""
-        keys = self.hydra["job"]["config"]["override_dirname"]
-        return get_overrides_dirname(overrides=list(map(_parse, overrides)), **keys)
+    def job_keys(self, overrides: Sequence[str], number: int) -> dict[str, Any]:
+        """The keys of `hydra.job` that differ from job to job."""
+        return {"id": str(number), "num": number, **job_names(map(_parse, overrides), self.hydra["job"])}
 
     def fill(
         self, overrides: Sequence[str], scalars: Sequence[Override], number: int
@@ -66,8 +48,8 @@ class Template:
             OmegaConf.update(cfg, scalar.key_or_group, scalar.value())
             OmegaConf.update(self._config, scalar.key_or_group, scalar.value())
         # The folder's name may refer to any of these.
-        job = self._config.hydra.job
-        job.id, job.num, job.override_dirname = number, number, self.override_dirname(overrides)
+        self._config.hydra.job.update(self.job_keys(overrides, number))
+        self._config.hydra.overrides.task = list(overrides)
         # That is where `${hydra:...}` looks.
         before, HydraConfig.instance().cfg = HydraConfig.instance().cfg, self._config  # type: ignore[assignment]
         try:
@@ -113,17 +95,16 @@ class Composer:
         template, overrides = self._template_of_job[job.number], job.spec.overrides
         if template.hydra["output_subdir"] is None:
             return
-        dirname = template.override_dirname(overrides)
         own: dict[str, dict[str, Any]] = {
             "overrides": {"task": overrides},
-            "job": {"id": str(job.number), "num": job.number, "override_dirname": dirname},
+            "job": template.job_keys(overrides, job.number),
             "runtime": {"output_dir": str(job.folder.path)},
         }
         hydra = template.hydra | {name: template.hydra[name] | keys for name, keys in own.items()}
         files = {
-            "config.yaml": _to_yaml(OmegaConf.to_container(job.cfg, enum_to_str=True)),
-            "hydra.yaml": _to_yaml({"hydra": hydra}),
-            "overrides.yaml": _to_yaml(overrides),
+            "config.yaml": to_yaml(OmegaConf.to_container(job.cfg, enum_to_str=True)),
+            "hydra.yaml": to_yaml({"hydra": hydra}),
+            "overrides.yaml": to_yaml(overrides),
         }
         folder = job.folder.path / template.hydra["output_subdir"]
         folder.mkdir(parents=True, exist_ok=True)

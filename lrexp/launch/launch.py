@@ -16,6 +16,7 @@ from lrexp.launch.job import Job, Share
 from lrexp.launch.resumed_sweep import ResumedSweep
 from lrexp.launch.workers import share_machine
 from lrexp.store.claims import job_locked
+from lrexp.store.commands import key_of
 from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import RunFolder
 from lrexp.store.sweep_folder import LaunchSpec
@@ -35,6 +36,12 @@ class Launch:
     resumed_sweep: ResumedSweep | None
     # Set by lrexp's launcher, for jobs that may have steps in common
     share: Share | None = None
+
+    @property
+    def files_may_set_mode(self) -> bool:
+        """False if the config is made of files that are known not to set `hydra.mode`."""
+        keys = set(map(key_of, self.hydra_arguments))
+        return bool(self.spec.flags or keys & {"experiment", "hydra.mode", "hydra.searchpath", "hydra"})
 
     def __call__(self, cfg: DictConfig) -> float:
         """Runs one job by itself, and returns what a sweeper should minimise."""
