@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
-
 from lrexp.cli import COMMANDS
 from lrexp.config.hydra_internals import argument_parser
 from lrexp.config.search_path import CONFIG_GROUPS
