@@ -24,6 +24,6 @@ hydra:
   sweep:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   callbacks:
-    # Locks the folder before Hydra writes to it: ClaimFolder in lrexp/launch/callback.py
+    # Locks the folder before Hydra writes to it
     start:
-      _target_: lrexp.app.start.Start
+      _target_: lrexp.launch.callback.ClaimFolder

@@ -30,14 +30,11 @@ class ScheduleConfig:
     steps_per_epoch: int | None = key(None, "the updates in an epoch; lrexp.run sets it")
 
 
-# The `lrexp.*` targets below are old module paths, which users' runs hold. lrexp/aliases.py resolves them.
-
-
 @dataclass
 class CustomConfig(ScheduleConfig):
     """Any other scheduler whose step() takes no argument."""
 
-    _target_: str = "lrexp.app.custom.build"
+    _target_: str = "lrexp.config.custom.build"
     _recursive_: bool = False
     scheduler: Any = key(None, "a node with the scheduler's _target_ and its arguments")
     step_every: str = key("step", "step or epoch: how often the scheduler is stepped")
@@ -120,14 +117,14 @@ class ScheduleFreeConfig:
 class DigitsConfig:
     """A 64-64-64-10 ReLU network on the UCI handwritten digits."""
 
-    _target_: str = "lrexp.training.digits.digits"
+    _target_: str = "lrexp.tasks.digits.digits"
 
 
 @dataclass
 class TextConfig:
     """A character-level GPT."""
 
-    _target_: str = "lrexp.training.text.text"
+    _target_: str = "lrexp.tasks.text.text"
     path: str | None = key(None, "a text file of up to 256 MiB; by default seven plays by Shakespeare")
     width: int = key(64, "the size of an embedding")
     depth: int = key(2, "the number of transformer blocks")

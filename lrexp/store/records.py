@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from lrexp import migrations
 from lrexp.analysis.compare import Comparison
 from lrexp.store.commands import command_line, key_of
 from lrexp.trace import Trace
@@ -94,6 +95,10 @@ class JobSpec:
     # its input, with the number of `labels` that they are over. Empty where they are unknown.
     untrained: Mapping[str, float | None] = field(default_factory=dict)
     guessing: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def from_stored(cls, fields: Mapping[str, Any]) -> "JobSpec":
+        return cls(**{**fields, "config": migrations.with_current_targets(fields["config"])})
 
     @property
     def schedule(self) -> str:

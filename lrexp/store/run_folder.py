@@ -97,7 +97,7 @@ class RunFolder:
         write_json(self.path / ORIGIN, formats.JOB_SPEC, asdict(spec))
 
     def spec(self) -> JobSpec:
-        return read_json(self.path / ORIGIN, formats.JOB_SPEC, lambda stored: JobSpec(**stored))
+        return read_json(self.path / ORIGIN, formats.JOB_SPEC, JobSpec.from_stored)
 
     def write_notes(self, notes: Notes) -> None:
         write_json(self.path / NOTES, formats.NOTES, asdict(notes))

@@ -67,7 +67,7 @@ class ResumePoint:
         path = path / CHECKPOINT if path.is_dir() else path
         checkpoint = _load(path)
         try:
-            return cls(path, checkpoint, JobSpec(**checkpoint["run"]["origin"]))
+            return cls(path, checkpoint, JobSpec.from_stored(checkpoint["run"]["origin"]))
         except (KeyError, TypeError) as error:
             raise InputError(f"Cannot resume from {path}: it is not an lrexp checkpoint.") from error
 
