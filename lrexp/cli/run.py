@@ -13,9 +13,10 @@ from lrexp.cli.completion import complete, completion_request
 from lrexp.cli.pipes import ignoring_broken_pipes
 from lrexp.config.help import register_help_resolvers
 from lrexp.config.hydra_internals import run_app
+from lrexp.config.hydra_errors import explain
 from lrexp.config.schemas import store_schemas
 from lrexp.config.search_path import config_folder, options_first
-from lrexp.launch import terminal
+from lrexp.execution import terminal
 from lrexp.launch.callback import claiming_folder
 from lrexp.launch.command_line import read_command_line
 from lrexp.launch.launch import Launch
@@ -80,4 +81,4 @@ def _exit_status(action: Callable[[], int | None]) -> int:
     except KeyboardInterrupt as stop:
         return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
     except Exception as error:
-        return terminal.show_error(error, in_job=False)[0]
+        return terminal.show_error(error, explain(error), in_job=False)[0]

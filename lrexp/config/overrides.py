@@ -1,7 +1,9 @@
 """Reads Hydra overrides, and merges those of a resumed command with the ones that are typed now."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import fields
+from decimal import Decimal
 
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -33,9 +35,18 @@ def swept_keys(overrides: Iterable[str]) -> list[str]:
 
 
 def grid(overrides: Iterable[str]) -> list[list[str]]:
-    """The overrides of each job in the grid of these overrides."""
+    """The overrides of each job in the grid of these overrides. Equal values, as in 0,0.0, make one job."""
     parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-    return grid_of(parser.parse_overrides(list(overrides)))
+    jobs: dict[Hashable, list[str]] = {}
+    for job in grid_of(parser.parse_overrides(list(overrides))):
+        jobs.setdefault(tuple(map(_meaning, job)), job)
+    return list(jobs.values())
+
+
+def _meaning(override: str) -> Hashable:
+    """Equal for overrides that give a key the same number."""
+    key, _, value = override.partition("=")
+    return (key, Decimal(value)) if re.fullmatch(r"-?\d+(\.\d+)?(e[-+]\d+)?", value) else override
 
 
 def inherit(old: Sequence[str], typed: Sequence[str], spec: JobSpec | None) -> list[str]:
@@ -53,6 +64,8 @@ def inherit(old: Sequence[str], typed: Sequence[str], spec: JobSpec | None) -> l
         winners = [key for key in LENGTHS[: LENGTHS.index(lengths[0])] if key not in given]
         to_clear = [key for key in winners if (spec and spec.value(key)) or f"{key}=null" in old]
         typed = [*typed, *(f"{key}=null" for key in to_clear)]
+    if "metric" in given and spec and given["metric"] != spec.value("metric"):
+        replaced.add("metric_mode")  # A direction belongs to its metric.
     for alternatives in (FLOORS, DROPS):
         if replaced & alternatives:
             replaced |= alternatives

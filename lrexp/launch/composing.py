@@ -7,16 +7,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from lrexp.config.hydra_internals import job_names, to_yaml
 from lrexp.config.search_path import options_of
-from lrexp.launch.job import Job
+from lrexp.execution.job import Job
 from lrexp.launch.launch import Launch
 
 
@@ -62,8 +62,8 @@ class Template:
 class Composer:
     """Makes the jobs of a sweep, and their `.hydra/` files, as Hydra's own launcher would."""
 
-    def __init__(self, context: HydraContext, sweep: DictConfig, launch: Launch) -> None:
-        self._loader, self._sweep, self._launch = context.config_loader, sweep, launch
+    def __init__(self, sweep: DictConfig, launch: Launch) -> None:
+        self._loader, self._sweep, self._launch = GlobalHydra.instance().config_loader(), sweep, launch
         self._templates: dict[Hashable, Template] = {}
         self._template_of_job: dict[int, Template] = {}
 
@@ -102,7 +102,7 @@ class Composer:
         }
         hydra = template.hydra | {name: template.hydra[name] | keys for name, keys in own.items()}
         files = {
-            "config.yaml": to_yaml(OmegaConf.to_container(job.cfg, enum_to_str=True)),
+            "config.yaml": to_yaml(OmegaConf.to_container(job.config.cfg, enum_to_str=True)),
             "hydra.yaml": to_yaml({"hydra": hydra}),
             "overrides.yaml": to_yaml(overrides),
         }

@@ -1,9 +1,7 @@
 """One command of `python -m lrexp.run`, which makes a `Job` of each config that Hydra composes."""
 
-import gc
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
@@ -11,11 +9,15 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from lrexp.launch import terminal
-from lrexp.launch.job import Job, Share
-from lrexp.launch.resumed_sweep import ResumedSweep
+from lrexp.config.job_config import JobConfig
+from lrexp.config.origins import Origins, plain
+from lrexp.execution import terminal
+from lrexp.execution.job import Job
+from lrexp.execution.resumed_sweep import ResumedSweep
+from lrexp.execution.run import run_job
+from lrexp.execution.slots import Slot
+from lrexp.execution.task_job import TaskJob
 from lrexp.launch.workers import share_machine
-from lrexp.store.claims import job_locked
 from lrexp.store.commands import key_of
 from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import RunFolder
@@ -34,8 +36,9 @@ class Launch:
     # The folders that it reads checkpoints from, and so must not write to
     resumed_folders: list[Path]
     resumed_sweep: ResumedSweep | None
-    # Set by lrexp's launcher, for jobs that may have steps in common
-    share: Share | None = None
+    origins: Origins
+    # Where the command was typed
+    cwd: Path = field(default_factory=Path.cwd)
 
     @property
     def files_may_set_mode(self) -> bool:
@@ -50,10 +53,8 @@ class Launch:
         # Unresolved: `${steps}` has no value yet, and may get another when the run is resumed.
         overrides = cast(list[str], OmegaConf.to_container(hydra.overrides.task))
         job = self.job(cfg, Path(hydra.runtime.output_dir), overrides, hydra.runtime.choices, number)
-        if number is None:
-            _run_single(job)
-        else:
-            _run_in_sweep(job, hydra.launcher, self.share)
+        record_config(job, cfg)
+        run_job(job, Slot(worker=None if number is None else share_machine(hydra.launcher, number)))
         return job.cost()
 
     def job(
@@ -65,37 +66,22 @@ class Launch:
         number: int | None,
     ) -> Job:
         """The job of a composed config. `choices` has each group's option, and `number` is for a sweep."""
-        # Through JSON, so that it equals what is read back from a file
-        config = json.loads(json.dumps(OmegaConf.to_container(cfg), default=str), parse_constant=str)
-        if str(config.get("lr")).startswith("${lrexp."):  # a task's default, by which sweeps are joined
-            config["lr"] = cfg.lr
+        cfg, spec = self.settled(cfg, overrides, choices, number)
+        return TaskJob(JobConfig(cfg), RunFolder(folder), spec, self.resumed_sweep, self.cwd)
+
+    def settled(
+        self, cfg: DictConfig, overrides: Sequence[str], choices: Mapping[str, str], number: int | None
+    ) -> tuple[DictConfig, JobSpec]:
+        """The config that a job runs with, which has a resumed run's values, and the job's spec."""
         groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
-        spec = JobSpec(self.spec.flags, list(overrides), groups, config, self.spec.id, number)
-        return Job(cfg, RunFolder(folder), spec, self.resumed_sweep)
+        spec = JobSpec(self.spec.flags, list(overrides), groups, {}, self.spec.id, number)
+        cfg, spec, notes = self.origins.settle(cfg, spec)
+        terminal.note_once(self.spec.id, notes)
+        return cfg, spec
 
 
-def _run_single(job: Job) -> None:
-    """Runs the job. If it fails, the command exits."""
-    try:
-        job.run()
-    except Exception as error:
-        raise SystemExit(job.record_failure(error)) from error
-
-
-def _run_in_sweep(job: Job, launcher: DictConfig, share: Share | None) -> None:
-    """Runs the job. If it fails, its row in the summary says so, and the sweep continues."""
-    try:
-        with job_locked(job.folder, job.spec):
-            job.reset_folder()
-            if old := job.finished_run():
-                job.copy_results(old)
-            else:
-                gc.collect()  # frees the model of the job before, which reference cycles keep alive
-                job.run(share_machine(launcher, job.number), share)
-    except Exception as error:
-        if not job.folder.belongs_to(job.spec):
-            raise  # It has no row in the summary.
-        job.record_failure(error)
-    result = job.folder.result()
-    # Only the saved spec has the run's length, which is all that a dry run reports.
-    terminal.note_job(job.folder.spec() if result.status == "dry_run" else job.spec, result)
+def record_config(job: Job, composed: DictConfig) -> None:
+    """Corrects the `config.yaml` that Hydra has written, if the job runs with other values than `composed`."""
+    subdir = HydraConfig.get().output_subdir
+    if subdir is not None and plain(job.config.cfg) != plain(composed):
+        OmegaConf.save(job.config.cfg, job.folder.path / subdir / "config.yaml")

@@ -1,15 +1,17 @@
 """Compares a job with the checkpoint that it resumes from: what may change, and what has."""
 
+from pathlib import Path
+
 import numpy as np
+from hydra.utils import to_absolute_path
 
 from lrexp.config import defaults
 from lrexp.config.build import schedule_warnings
 from lrexp.config.overrides import LENGTHS
 from lrexp.curves.resizing import jump
 from lrexp.errors import DecayEnded, InputError, SettingError, spell
-from lrexp.launch import terminal
 from lrexp.stepping.tracing import as_trace, is_built_in, used_rates
-from lrexp.store.commands import key_of, resume_override, shell_word
+from lrexp.store.commands import key_of, resume_override, shell_word, shown_path
 from lrexp.store.records import BOOKKEEPING, JobSpec
 from lrexp.store.run_folder import STABLE
 from lrexp.tasks.task import is_iterable
@@ -35,7 +37,6 @@ def resume(point: ResumePoint, state: TrainState, spec: JobSpec) -> list[str]:
     warnings = list(map(str, caught))
     if not checkpoint.loads_scheduler(point.checkpoint, state) and "lr" not in changes:
         warnings += _rate_jump(point, state)
-    warnings += _edited_in_files(point.spec, spec)
     had_workers = point.spec.value("workers") or 0
     if is_iterable(state.task.train) and bool(had_workers) != bool(state.config.workers):
         warnings.append(
@@ -61,18 +62,6 @@ def changed_at(point: ResumePoint, state: TrainState, spec: JobSpec, from_start:
     if same_rates:
         return {key: at for key, at in found.items() if key not in RATE_KEYS}
     return found if found.keys() & RATE_KEYS else found | {"schedule": step}
-
-
-def _edited_in_files(old: JobSpec, new: JobSpec) -> list[str]:
-    """Warnings for values that have changed in a config file, which unlike an override is not inherited."""
-    retyped = {key_of(override) for override in set(old.overrides) ^ set(new.overrides)}
-    now = new.leaves()
-    return [
-        f"{spell(key, value)} has become {spell(key, now[key])} in a config file. To keep it, type it."
-        for key, value in old.leaves().items()
-        if now.get(key, value) != value
-        and not any(f"{key}.".startswith(f"{each}.") for each in (*retyped, *BOOKKEEPING))
-    ]
 
 
 def _other_kind(old: JobSpec, new: JobSpec) -> str | None:
@@ -114,9 +103,8 @@ def _decay_ended(point: ResumePoint, total: int) -> str:
     stable = point.path.with_name(STABLE)
     from_stable = "a new run with schedule=wsd can be extended later, from its stable.pt"
     if stable.is_file():
-        from_stable = (
-            f"{shell_word(resume_override(terminal.as_typed(stable)))} goes on from where the decay began"
-        )
+        as_typed = shown_path(stable, Path(to_absolute_path(".")))
+        from_stable = f"{shell_word(resume_override(as_typed))} goes on from where the decay began"
     return (
         f"The schedule had reached its end by step {point.checkpoint['step']}, so going on to step {total} "
         f"would train at the final rate. The ways on: schedule.on_resize=recompute jumps to the curve of "
