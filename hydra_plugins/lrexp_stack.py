@@ -1,14 +1,13 @@
-"""lrexp's Hydra launcher and sweeper. Every Hydra app imports this file, so it imports little."""
+"""The Hydra launcher and sweeper of `lrexp run`. Every Hydra app imports this file, so it imports little."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
+from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 
 class StackLauncher(Launcher):
@@ -23,27 +22,24 @@ class StackLauncher(Launcher):
         return run_jobs(*self._sweep, job_overrides, initial_job_idx)
 
 
-class StackSweeper(BasicSweeper):
+class StackSweeper(Sweeper):
     """Hydra's grid, without composing every job a second time, or else the search of `lr=auto`."""
 
-    def sweep(self, arguments: list[str]) -> Any:
-        from lrexp.launch.auto_lr import is_auto
-        from lrexp.launch.rounds import run_search
+    def __init__(self, max_batch_size: int | None, params: Mapping[str, str] | None = None) -> None:
+        self._max_batch_size = max_batch_size
 
-        overrides = [*self._parse_config(), *arguments]
-        if not is_auto(overrides):
-            return super().sweep(arguments)
-        assert self.hydra_context is not None and self.config is not None
-        OmegaConf.save(self.config, Path(self.config.hydra.sweep.dir, "multirun.yaml"))
-        return run_search(self.hydra_context, self.config, overrides, self._run_round)
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        self.hydra_context, self.config, self._task_function = hydra_context, config, task_function
+        self.launcher = Plugins.instance().instantiate_launcher(
+            hydra_context=hydra_context, task_function=task_function, config=config
+        )
 
-    def _run_round(self, jobs: list[list[str]], first: int) -> None:
-        assert self.launcher is not None
-        for batch in self.split_overrides_to_chunks(jobs, self.max_batch_size):
-            self.validate_batch_is_legal(batch)
-            for job in self.launcher.launch(batch, initial_job_idx=first):
-                _ = job.return_value  # raises the job's error, if it had one
-            first += len(batch)
+    def sweep(self, arguments: list[str]) -> None:
+        from lrexp.launch.sweeper import Batches, run_sweep
+
+        assert self.launcher is not None and self.config is not None
+        batches = Batches(self.launcher, self.validate_batch_is_legal, self._max_batch_size)
+        run_sweep(self._task_function, self.config, arguments, batches)
 
     def validate_batch_is_legal(self, batch: Sequence[Sequence[str]]) -> None:
         # Our launcher checks all jobs before it starts one. By name, because Hydra loads a plugin twice.

@@ -1,10 +1,12 @@
-"""What must work on every Python, and with the lowest versions. `.ci/run` runs this file on 3.10 and 3.14."""
+"""What must work on every Python and Hydra. `.ci/run` runs this file on 3.10 and 3.14, and on Hydra 1.4."""
 
 import argparse
+import os
 import re
 import sys
 from pathlib import Path
 
+import hydra
 import numpy as np
 import pytest
 
@@ -16,8 +18,13 @@ ROOT = Path(__file__).parents[1]
 OWN_APP = """
 import hydra, lrexp
 lrexp.register()
-hydra.main(version_base="1.3")(lambda cfg: print(cfg.schedule._target_))()
+version = {"version_base": "1.3"} if hydra.__version__ < "1.4" else {}
+hydra.main(**version)(lambda cfg: print(cfg.schedule._target_))()
 """
+
+
+def test_hydra_is_the_version_that_was_asked_for():
+    assert hydra.__version__.startswith(os.environ.get("LREXP_HYDRA", ("1.3.", "1.4.")))
 
 
 @pytest.mark.slow
@@ -36,6 +43,24 @@ def test_a_stacked_sweep_names_the_best(spawn, monkeypatch):
     assert "Not stacked" not in sweep.err
     assert float(sweep.json("verdict.json")["best"]["lr"]) == 0.01
     assert sweep.page
+
+
+@pytest.mark.slow
+def test_a_search_of_an_own_task_is_resumed_and_hydra_warns_of_nothing(spawn, mine):
+    words = ("-m", *mine(), "steps=12", "schedule=cosine,constant", "lr=auto", "trials=4")
+    stopped = spawn(*words, "stop_after=6")
+    resumed = spawn(f"resume={stopped.path}")
+    assert len(resumed.rows("summary.csv")) == 8
+    assert resumed.json("verdict.json")["best"]["lr"] > 0
+    assert "Warning" not in stopped.err + resumed.err
+
+
+def test_an_experiment_is_a_sweep_whose_folders_are_named_by_their_overrides(run, own, no_plots):
+    study = "# @package _global_\nhydra: {mode: MULTIRUN, sweeper: {params: {lr: '0.1,0.2'}}}"
+    name = "${hydra.job.override_dirname}" if hydra.__version__ < "1.4" else "${hydra_override_dirname:}"
+    sweep = run(own(experiment_e=study), "experiment=e", "steps=2", f"hydra.sweep.subdir='{name}'")
+    for peak in (0.1, 0.2):
+        assert max(sweep.job(f"device=cpu,experiment=e,lr={peak},steps=2").column("lr")) == peak
 
 
 def test_a_resumed_run_equals_a_whole_one(run, no_plots):

@@ -8,6 +8,7 @@ from decimal import Decimal
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig, OmegaConf
 
 from lrexp.config.hydra_internals import grid_of
 from lrexp.curves.registry import SCHEDULES
@@ -26,6 +27,12 @@ LENGTHS = ("steps", "tokens", "epochs")
 def parse_overrides(overrides: Iterable[str]) -> list[Override]:
     parsed: list[Override] = OverridesParser.create().parse_overrides(list(overrides))
     return parsed
+
+
+def with_params(config: DictConfig, overrides: Iterable[str]) -> list[str]:
+    """A sweep's overrides, after those of `hydra.sweeper.params`, over which they win."""
+    params = OmegaConf.select(config, "hydra.sweeper.params") or {}
+    return [*(f"{key}={value}" for key, value in params.items()), *overrides]
 
 
 def swept_keys(overrides: Iterable[str]) -> list[str]:

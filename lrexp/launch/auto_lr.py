@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from hydra.core.override_parser.types import Override, ValueType
-from omegaconf import DictConfig
 
 from lrexp.config.overrides import parse_overrides
 from lrexp.curves import values
@@ -60,12 +59,12 @@ def range_test_error(flags: Sequence[str], overrides: Sequence[str], others: Seq
     )
 
 
-def read_trials(config: DictConfig, overrides: Sequence[str]) -> int:
-    """The value of `trials`, which is one for the whole sweep. `config` is the sweep's own."""
+def read_trials(unless_typed: object, overrides: Sequence[str]) -> int:
+    """The value of `trials`, which is one for the whole sweep."""
     given = _last("trials", overrides)
     if given is not None and given.is_sweep_override():
         raise InputError("trials cannot be swept. Give one number, the most jobs for each setting.")
-    return values.whole("trials", config.trials if given is None else given.value(), least=LEAST_TRIALS)
+    return values.whole("trials", unless_typed if given is None else given.value(), least=LEAST_TRIALS)
 
 
 def listed_seeds(overrides: Sequence[str]) -> list[int] | None:

@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from lrexp.config.hydra_errors import explain
-from lrexp.config.overrides import grid, swept_keys
+from lrexp.config.overrides import grid, swept_keys, with_params
 from lrexp.errors import InputError
 from lrexp.execution import terminal
+from lrexp.launch import optuna_study
 from lrexp.launch.auto_lr import is_auto, listed_seeds, read_trials
 from lrexp.launch.launch import Launch
 from lrexp.store.claims import claimed
 from lrexp.store.commands import key_of
+from lrexp.store.sweep_folder import LaunchSpec
+from lrexp.sweeps.metric import Metric
 
 
 @dataclass
@@ -38,8 +41,8 @@ class FolderClaim:
         """Locks the sweep's folder, and writes `sweep.json`."""
         spec, sweeper = self.launch.spec, config.hydra.sweeper
         path = Path(config.hydra.sweep.dir).absolute()
-        overrides = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
-        overrides += spec.overrides
+        overrides = with_params(config, spec.overrides)
+        self._check_metric(config, overrides)
         spec = replace(spec, swept=swept_keys(overrides))
         if is_auto(overrides):
             if not sweeper._target_.endswith("StackSweeper"):
@@ -48,16 +51,35 @@ class FolderClaim:
                 spec,
                 swept=list(dict.fromkeys([*spec.swept, "lr", "seed"])),
                 grid=False,
-                trials=read_trials(config, overrides),
+                trials=read_trials(self._stored_trials() or config.trials, overrides),
                 seeds=listed_seeds(overrides),
             )
         else:
             is_grid = sweeper._target_.endswith(("BasicSweeper", "StackSweeper"))
             spec = replace(spec, grid=is_grid, size=len(grid(overrides)) if is_grid else None)
             self._warn_of_trials()
+        if optuna_study.is_stored_study(sweeper):
+            optuna_study.check_storage()
         self._hold(path, for_sweep=True)
         spec.write(path)
+        if optuna_study.is_stored_study(sweeper):
+            optuna_study.copy_earlier_trials(config, self.launch, path)
         self.sweep_folder = path
+
+    def _check_metric(self, config: DictConfig, overrides: list[str]) -> None:
+        """Asks for an unknown direction before any job starts."""
+        swept = swept_keys(overrides)
+        # `config` lacks what is swept, and a task or an experiment may name the metric.
+        if not {"metric", "metric_mode", "task", "experiment"} & set(swept):
+            fixed = [each for each in self.launch.spec.overrides if key_of(each) not in swept]
+            keys = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+            spec = self.launch.job_spec(fixed, config.hydra.runtime.choices, None)
+            cfg, _, _ = self.launch.origins.settle(keys, spec)
+            Metric.of(cfg.get("metric", "val_loss"), cfg.get("metric_mode", "auto"))
+
+    def _stored_trials(self) -> int | None:
+        earlier = self.launch.spec.earlier
+        return LaunchSpec.read(Path(earlier)).trials if earlier else None
 
     def _warn_of_trials(self) -> None:
         if "trials" in map(key_of, self.launch.spec.overrides):

@@ -3,19 +3,23 @@
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from lrexp.config.hydra_internals import argument_parser
 from lrexp.config.defaults import with_defaults
 from lrexp.config.job_config import resume_path
-from lrexp.config.overrides import inherit, parse_overrides
+from lrexp.config.origins import Origins
+from lrexp.config.overrides import inherit, parse_overrides, with_params
 from lrexp.config.search_path import CONFIG_GROUPS
 from lrexp.errors import InputError, SettingError
 from lrexp.execution.resumed_sweep import ResumedSweep
 from lrexp.launch import auto_lr
 from lrexp.launch.launch import Launch
 from lrexp.store.commands import key_of, resume_override
+from lrexp.store.claims import HYDRA_SWEEP
+from lrexp.store.records import JobSpec
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep
 
 # As in conf/config.yaml
@@ -31,22 +35,27 @@ def read_command_line(words: Sequence[str]) -> Launch:
     flags = {flag: str(Path(path).absolute()) for flag, path in folders.items() if path}
     flags |= {"--config-name": given.config_name} if given.config_name else {}
 
-    resumed_sweep, sweep_path, resumed_folders, new_folders = None, None, [], []
+    resumed_sweep, sweep_path, resumed_folders, for_resuming = None, None, [], []
+    resumed: list[JobSpec] = []
     if (resume := _typed_value("resume", overrides)) is not None:
         path = resume_path(resume)
         resumed_folders = [path if path.is_dir() else path.parent]
         # A folder that a config file names would be the old run's again.
         typed_keys = set(map(key_of, overrides))
-        new_folders = [
+        for_resuming = [
             f"{key}={NEW_FOLDER}" for key in ("hydra.run.dir", "hydra.sweep.dir") if key not in typed_keys
         ]
         if is_sweep(path):
             resumed_sweep, sweep_path = ResumedSweep.read(path, with_defaults), str(path)
             resumed_folders += [folder.path for folder in resumed_sweep.folders.values()]
-            old_flags, overrides = _inherit_from_sweep(path, resumed_sweep, overrides)
+            resumed = resumed_sweep.specs
+            keeps_params = (path / HYDRA_SWEEP).is_file() and _keeps_params(overrides, LaunchSpec.read(path))
+            for_resuming += ["++hydra.sweeper.params=null"] if keeps_params else []
+            old_flags, overrides = _inherit_from_sweep(path, resumed_sweep, overrides, keeps_params)
             switches += [] if given.multirun else ["--multirun"]
         else:
-            old_flags, overrides = _inherit_from_run(path, overrides, given.multirun)
+            resumed = [_resumed_run(path)]
+            old_flags, overrides = resumed[0].flags, _inherit_from_run(resumed[0], overrides, given.multirun)
         flags = dict(zip(old_flags[::2], old_flags[1::2], strict=True)) | flags
 
     overrides = [override for override in overrides if override != "experiment=null"]
@@ -63,33 +72,55 @@ def read_command_line(words: Sequence[str]) -> Launch:
             auto_lr.check_command(flag_words, overrides, given.multirun or implied)
             for_hydra.append(auto_lr.FOR_SWEEPER)
             switches.append("--multirun")
+    spec = LaunchSpec(uuid.uuid4().hex, flag_words, overrides, [], sweep_path)
+    search_path = tuple(each for each in overrides if key_of(each) == "hydra.searchpath")
     return Launch(
-        spec=LaunchSpec(uuid.uuid4().hex, flag_words, overrides, [], sweep_path),
-        hydra_arguments=[*for_hydra, *new_folders, *switches, *flag_words],
+        spec=spec,
+        hydra_arguments=[*for_hydra, *for_resuming, *switches, *flag_words],
         config_dirs=_config_dirs(flags, overrides),
         resumed_folders=[folder.resolve() for folder in resumed_folders],
         resumed_sweep=resumed_sweep,
+        origins=Origins(spec.id, flags.get("--config-name", "config"), search_path, resumed),
     )
 
 
-def _inherit_from_sweep(path: Path, sweep: ResumedSweep, typed: list[str]) -> tuple[list[str], list[str]]:
-    """The old sweep's flags, and its overrides merged with the typed ones."""
+def _keeps_params(typed: Sequence[str], old: LaunchSpec) -> bool:
+    """False if the command line gives a resumed sweep another experiment, or other `hydra.sweeper.params`."""
+    new = (key_of(each) for each in typed if each not in old.overrides)
+    return not any(key == "experiment" or key.startswith("hydra.sweeper.params") for key in new)
+
+
+def _inherit_from_sweep(
+    path: Path, sweep: ResumedSweep, typed: list[str], keeps_params: bool
+) -> tuple[list[str], list[str]]:
+    """The old sweep's flags, and its overrides merged with the typed ones.
+
+    With `keeps_params`, its `hydra.sweeper.params` become overrides, as their file may have changed since.
+    """
     old = LaunchSpec.read(path)
+    overrides = old.overrides
     # Each job finds its own checkpoint. The old sweep may itself have branched from one, with resume=.
     typed = [override for override in typed if key_of(override) != "resume"]
-    return old.flags, inherit(old.overrides, typed, next(iter(sweep.specs), None))
+    if keeps_params:
+        params = with_params(cast(DictConfig, OmegaConf.load(path / HYDRA_SWEEP)), [])
+        overrides = [*(each for each in params if key_of(each) not in map(key_of, overrides)), *overrides]
+    merged = inherit(overrides, typed, next(iter(sweep.specs), None))
+    return old.flags, [each for each in merged if not (keeps_params and "hydra.sweeper.params" in key_of(each))]
 
 
-def _inherit_from_run(path: Path, typed: list[str], multirun: bool) -> tuple[list[str], list[str]]:
-    """The old run's flags, and its overrides merged with the typed ones."""
+def _resumed_run(path: Path) -> JobSpec:
     from lrexp.training.checkpoint import ResumePoint  # loads torch
 
-    old = ResumePoint.open(path).spec
+    return ResumePoint.open(path).spec
+
+
+def _inherit_from_run(old: JobSpec, typed: list[str], multirun: bool) -> list[str]:
+    """The old run's overrides, merged with the typed ones."""
     overrides = inherit(old.overrides, typed, old)
     # An experiment would turn its one job into a sweep again.
     if old.choices.get("experiment") and not multirun:
         overrides.append("hydra.mode=RUN")
-    return old.flags, overrides
+    return overrides
 
 
 def _typed_value(key: str, overrides: Sequence[str]) -> str | None:

@@ -66,22 +66,19 @@ class Launch:
         number: int | None,
     ) -> Job:
         """The job of a composed config. `choices` has each group's option, and `number` is for a sweep."""
-        cfg, spec = self.settled(cfg, overrides, choices, number)
+        cfg, spec, notes = self.origins.settle(cfg, self.job_spec(overrides, choices, number))
+        terminal.note_once(self.spec.id, notes)
         return TaskJob(JobConfig(cfg), RunFolder(folder), spec, self.resumed_sweep, self.cwd)
 
-    def settled(
-        self, cfg: DictConfig, overrides: Sequence[str], choices: Mapping[str, str], number: int | None
-    ) -> tuple[DictConfig, JobSpec]:
-        """The config that a job runs with, which has a resumed run's values, and the job's spec."""
+    def job_spec(self, overrides: Sequence[str], choices: Mapping[str, str], number: int | None) -> JobSpec:
+        """How a job was asked for, without its config."""
         groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
-        spec = JobSpec(self.spec.flags, list(overrides), groups, {}, self.spec.id, number)
-        cfg, spec, notes = self.origins.settle(cfg, spec)
-        terminal.note_once(self.spec.id, notes)
-        return cfg, spec
+        spec = self.spec
+        return JobSpec(spec.flags, list(overrides), groups, {}, spec.id, number, program=spec.program)
 
 
 def record_config(job: Job, composed: DictConfig) -> None:
-    """Corrects the `config.yaml` that Hydra has written, if the job runs with other values than `composed`."""
+    """Corrects the `config.yaml` that Hydra has written, if the job's values are not those `composed`."""
     subdir = HydraConfig.get().output_subdir
     if subdir is not None and plain(job.config.cfg) != plain(composed):
         OmegaConf.save(job.config.cfg, job.folder.path / subdir / "config.yaml")

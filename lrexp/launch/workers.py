@@ -5,6 +5,15 @@ import re
 from typing import Any
 
 
+def launcher_slots(launcher: Any) -> int | None:
+    """How many jobs the joblib or the submitit launcher runs at once. None for any other launcher."""
+    if "n_jobs" in launcher:
+        import joblib
+
+        return int(joblib.effective_n_jobs(launcher.n_jobs))
+    return max(int(launcher.array_parallelism), 1) if launcher.get("array_parallelism") else None
+
+
 def share_machine(launcher: Any, job: int) -> int | None:
     """Limits torch to this job's cores. Returns its slot among the GPUs, or None if it runs alone."""
     target = str(launcher.get("_target_"))

@@ -36,6 +36,8 @@ class LaunchSpec:
     # For lr=auto: the most jobs for each setting of the other keys, and the seeds if they were listed
     trials: int | None = None
     seeds: list[int] | None = None
+    # For lr=auto: the peak and the seed that each family began with, by the family's settings
+    starts: dict[str, list[float]] = field(default_factory=dict)
     # The command after `--`, with its secrets masked. Empty for a sweep of a task.
     program: list[str] = field(default_factory=list)
 

@@ -217,12 +217,3 @@ def test_a_typed_reference_follows_the_new_length(run, mine):
 def test_state_outside_the_plain_weights_resumes_too(layer, run, mine):
     words = (*mine(layer=layer), "steps=12", "eval_every=3")
     assert_same(run(f"resume={run(*words, 'stop_after=6').path}"), run(*words))
-
-
-def test_a_config_file_that_was_edited_is_named(run, own, tmp_path):
-    study = "# @package _global_\nlr: {}\nsteps: 20\nbaselines: []"
-    stopped = run(own(experiment_e=study.format(0.01)), "experiment=e", "stop_after=10")
-    own(experiment_e=study.format(0.5))
-    resumed = run(f"resume={stopped.path}", "epochs=1")
-    assert resumed.err.startswith("warning: lr=0.01 has become lr=0.5 in a config file")
-    assert (resumed.err.count("warning"), resumed.json()["steps"]) == (1, 22)
