@@ -40,7 +40,6 @@ def resume(point: ResumePoint, state: TrainState, spec: JobSpec) -> list[str]:
     warnings = list(map(str, caught))
     if not checkpoint.loads_scheduler(point.checkpoint, state) and "lr" not in changes:
         warnings += _rate_jump(point, state)
-    warnings += _edited_in_files(point.spec, spec)
     had_workers = point.spec.value("workers") or 0
     if is_iterable(state.task.train) and bool(had_workers) != bool(state.config.workers):
         warnings.append(
@@ -66,18 +65,6 @@ def changed_at(point: ResumePoint, state: TrainState, spec: JobSpec, from_start:
     if same_rates:
         return {key: at for key, at in found.items() if key not in RATE_KEYS}
     return found if found.keys() & RATE_KEYS else found | {"schedule": step}
-
-
-def _edited_in_files(old: JobSpec, new: JobSpec) -> list[str]:
-    """Warnings for values that have changed in a config file, which unlike an override is not inherited."""
-    retyped = {key_of(override) for override in set(old.overrides) ^ set(new.overrides)}
-    now = new.leaves()
-    return [
-        f"{spell(key, value)} has become {spell(key, now[key])} in a config file. To keep it, type it."
-        for key, value in old.leaves().items()
-        if now.get(key, value) != value
-        and not any(f"{key}.".startswith(f"{each}.") for each in (*retyped, *BOOKKEEPING))
-    ]
 
 
 def _other_kind(old: JobSpec, new: JobSpec) -> str | None:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
-from omegaconf import MISSING, OmegaConf
+from omegaconf import MISSING
 
+from lrexp.config.hydra_internals import register_resolver
 from lrexp.config.search_path import config_folder
 from lrexp.curves.durations import Duration
 from lrexp.curves.keys import description, key
@@ -29,14 +30,11 @@ class ScheduleConfig:
     steps_per_epoch: int | None = key(None, "the updates in an epoch; lrexp.run sets it")
 
 
-# The `lrexp.*` targets below are old module paths, which users' runs hold. lrexp/aliases.py resolves them.
-
-
 @dataclass
 class CustomConfig(ScheduleConfig):
     """Any other scheduler whose step() takes no argument."""
 
-    _target_: str = "lrexp.app.custom.build"
+    _target_: str = "lrexp.config.custom.build"
     _recursive_: bool = False
     scheduler: Any = key(None, "a node with the scheduler's _target_ and its arguments")
     step_every: str = key("step", "step or epoch: how often the scheduler is stepped")
@@ -140,14 +138,14 @@ class OwnOptimizerConfig:
 class DigitsConfig:
     """A 64-64-64-10 ReLU network on the UCI handwritten digits."""
 
-    _target_: str = "lrexp.training.digits.digits"
+    _target_: str = "lrexp.tasks.digits.digits"
 
 
 @dataclass
 class TextConfig:
     """A character-level GPT."""
 
-    _target_: str = "lrexp.training.text.text"
+    _target_: str = "lrexp.tasks.text.text"
     path: str | None = key(None, "a text file of up to 256 MiB; by default seven plays by Shakespeare")
     encoding: str | None = key(None, "the file's encoding, such as cp1252; by default UTF-8, -16 or -32")
     width: int = key(64, "the size of an embedding")
@@ -175,7 +173,7 @@ class HuggingFaceConfig:
 
 # For a default that depends on another key, as conf/task/hf.yaml's lr does. Registered on import, because a
 # launcher's worker processes resolve it too.
-OmegaConf.register_new_resolver("lrexp.if", lambda given, then, other: then if given else other, replace=True)
+register_resolver("lrexp.if", lambda given, then, other: then if given else other)
 
 # The options of the groups other than `schedule`
 GROUP_SCHEMAS: dict[tuple[str, str], type] = {
@@ -240,16 +238,16 @@ def _hydra_type(declared: "Field[Any]") -> Any:
 
 def store_schemas(config_dirs: Sequence[str]) -> None:
     """Stores the schemas under `lrexp/`, for the files in conf/ to list. `config_dirs` are the user's."""
-    # Hydra copies the whole store for each composition, although it loads only copies from it.
-    ConfigStore.__deepcopy__ = lambda store, memo: store  # type: ignore[attr-defined]
-    store = ConfigStore.instance().store
-    store(group="lrexp", name="run", node=run_schema(), package="_global_")
-    store(group="lrexp", name="run_defaults", node=asdict(RunConfig()), package="_global_")
+    store = ConfigStore.instance()
     schedules = {("schedule", name): schema for name, schema in schedule_schemas().items()}
+    if "lrexp" not in store.list(""):  # which takes as long as composing a config
+        store.store(group="lrexp", name="run", node=run_schema(), package="_global_")
+        store.store(group="lrexp", name="run_defaults", node=asdict(RunConfig()), package="_global_")
+        for (group, name), schema in (GROUP_SCHEMAS | schedules).items():
+            store.store(group=f"lrexp/{group}", name=name, node=schema)
     for (group, name), schema in (GROUP_SCHEMAS | schedules).items():
-        store(group=f"lrexp/{group}", name=name, node=schema)
         # An option without a file of its own is its schema.
         if not any(
             Path(folder, group, f"{name}.yaml").is_file() for folder in (str(config_folder()), *config_dirs)
         ):
-            store(group=group, name=name, node=schema)
+            store.store(group=group, name=name, node=schema)
