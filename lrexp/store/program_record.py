@@ -1,0 +1,44 @@
+"""`program.json`: what a job has shown of the program that it ran."""
+
+from dataclasses import asdict, dataclass
+
+from lrexp import formats
+from lrexp.files import read_json, write_json
+from lrexp.store.run_folder import PROGRAM, RunFolder
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What the first job showed, from which the program's other jobs take their length and their rates."""
+
+    # Its scores and its length, as text. A program that gives the same again has not changed.
+    outcome: str
+    # The rest is of the program as it is. None or empty for one that sets its own rate through {lr}.
+    updates: int | None
+    # The highest rate of any group
+    peak: float | None
+    # For each optimizer, by its number: each group's peak as a share of `peak`
+    shares: dict[str, list[float]]
+    # The optimizer's step at the first update, which is above 0 for a program that starts from a checkpoint
+    start: int = 0
+
+
+@dataclass(frozen=True)
+class ProgramRecord:
+    # A digest of each file of the program's code and configs, by its path from the working directory
+    sources: dict[str, str]
+    # Of all numbers in its output and its logs
+    names: list[str]
+    # None for a first job that failed
+    reference: Reference | None
+
+    def write(self, folder: RunFolder) -> None:
+        write_json(folder.path / PROGRAM, formats.PROGRAM_RECORD, asdict(self))
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "ProgramRecord":
+        return read_json(
+            folder.path / PROGRAM,
+            formats.PROGRAM_RECORD,
+            lambda stored: cls(**stored | {"reference": stored["reference"] and Reference(**stored["reference"])}),
+        )
