@@ -48,6 +48,7 @@ RESULT = Format()  # result.json
 NOTES = Format()  # notes.json
 COMPARISON = Format()  # comparison.json
 BASELINE_NOTES = Format()  # baselines.json, whose number also covers baselines.npz
+PROGRAM_RECORD = Format()  # program.json
 CHECKPOINT = Format()  # checkpoint.pt and stable.pt
 
 # A sweep's folder

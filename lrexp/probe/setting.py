@@ -21,6 +21,7 @@ class RateSetter:
     def __init__(self, settings: dict[str, Any], folder: Path) -> None:
         self._factor: float | None = settings.get("factor")
         self._shares: dict[str, list[float]] = settings.get("shares", {})
+        self._timing: dict[str, list[float]] = settings.get("timing", {})
         self._curve = array("d", b"" if self._factor is not None else (folder / CURVE).read_bytes())
 
     def set(self, optimizer: Any, track: Track, outer: list[Change]) -> list[Change]:
@@ -41,7 +42,9 @@ class RateSetter:
             else:
                 if index == len(shares):
                     shares.append(shares[0] * _ratio(group, optimizer.param_groups[0]))
-                rate = self._curve[min(track.start + track.updates, len(self._curve) - 1)] * shares[index]
+                start, pace = self._timing.get(str(track.number), (0, 1))
+                step = max(int((track.start + track.updates - start) * pace), 0)
+                rate = self._curve[min(step, len(self._curve) - 1)] * shares[index]
             if isinstance(own, torch.Tensor):  # in place, because compiled code holds this tensor
                 changes.append((group, own, own.detach().clone()))
                 own.detach().fill_(rate if shares is not None else rate.reshape(()))

@@ -1,7 +1,7 @@
 """The two ways in which the probe can set a program's rates. Either holds only during `optimizer.step()`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,6 +32,8 @@ class Driven:
     curve: "Floats"
     # By `OptimizerRates.number`
     shares: Mapping[int, Sequence[float]]
+    # Likewise: the optimizer's step at the curve's start, and the curve's steps for each of its updates
+    timing: Mapping[int, Sequence[float]] = field(default_factory=dict)
 
     @classmethod
     def like(cls, recording: "Recording", curve: "Floats") -> "Driven":
@@ -41,4 +43,5 @@ class Driven:
 
     def settings(self, folder: Path) -> dict[str, object]:
         self.curve.astype(float).tofile(folder / CURVE)
-        return {"shares": {str(number): list(map(float, shares)) for number, shares in self.shares.items()}}
+        tables = {"shares": self.shares, "timing": self.timing}
+        return {name: {str(n): list(map(float, row)) for n, row in rows.items()} for name, rows in tables.items()}

@@ -8,13 +8,8 @@ from pathlib import Path
 
 from lrexp.errors import InputError
 from lrexp.readers.folders import find_logs
-from lrexp.readers.metrics import line_metrics
 from lrexp.readers.sources import load_metrics
 from lrexp.sweeps.logged.metrics import final_scores, has_diverged
-from lrexp.sweeps.metric import words_of
-
-# With one of these words, a loss is infinite before the first validation, or is no loss at all.
-NOT_A_LOSS = {"best", "min", "lowest", "prev", "previous", "scale", "scaler", "threshold", "max"}
 
 
 @dataclass(frozen=True)
@@ -24,15 +19,6 @@ class Scores:
     # Of all numbers
     names: list[str]
     diverged: bool
-
-
-def shows_divergence(line: str) -> bool:
-    """True if a line of output has a loss that is not finite."""
-    lower = line.lower()
-    if "loss" not in lower or not ("nan" in lower or "inf" in lower):
-        return False
-    names = (words_of(name) for name, value in line_metrics(line).items() if not math.isfinite(value))
-    return any("loss" in words and NOT_A_LOSS.isdisjoint(words) for words in names)
 
 
 def read_scores(output: Path, folder: Path, metric: str) -> Scores:
@@ -45,7 +31,7 @@ def read_scores(output: Path, folder: Path, metric: str) -> Scores:
         logs = find_logs(folder, need_rates=False) if folder.is_dir() else []
     values: dict[str, float | None] = {}
     names: dict[str, None] = {}
-    diverged = False
+    diverged = is_named = False
     for path in (output, *sorted(logs, key=_written_at, reverse=True)):
         try:
             log = load_metrics(path)
@@ -55,7 +41,11 @@ def read_scores(output: Path, folder: Path, metric: str) -> Scores:
         own = next((name for name in log.metrics if _as_typed(name).lower() == metric.lower()), None)
         own = metric if metric in log.metrics else own
         scores = final_scores(log, own)
-        scores |= {metric: scores.pop(own)} if own else {}
+        if own:
+            scores[metric] = scores.pop(own)
+            if not is_named:  # It wins over another loss that stood in for it, such as a test loss.
+                values.pop(metric, None)
+            is_named = True
         values |= {name: score for name, score in scores.items() if _adds_to(values, name, score)}
         names |= dict.fromkeys(map(_as_typed, [*log.metrics, *scores]))
         diverged = diverged or has_diverged(log)
@@ -77,4 +67,5 @@ def _adds_to(values: dict[str, float | None], name: str, score: float | None) ->
     known = values[name]
     if known is None or score is None:
         return False
-    return round(score, -int(Decimal(repr(known)).as_tuple().exponent)) == known
+    digits = -int(Decimal(repr(known)).as_tuple().exponent)
+    return round(score, digits) == known and math.isclose(score, known, rel_tol=5e-3)

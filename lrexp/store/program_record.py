@@ -1,6 +1,6 @@
 """`program.json`: what a job has shown of the program that it ran."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from lrexp import formats
 from lrexp.files import read_json, write_json
@@ -13,14 +13,16 @@ class Reference:
 
     # Its scores and its length, as text. A program that gives the same again has not changed.
     outcome: str
-    # The rest is of the program as it is. None or empty for one that sets its own rate through {lr}.
-    updates: int | None
+    # Those of the optimizer with the most weights, and its step at the first: above 0 after a checkpoint
+    updates: int
+    start: int
+    # The rest is of the program as it is, and empty for one that sets its own rate through {lr}.
     # The highest rate of any group
-    peak: float | None
+    peak: float | None = None
     # For each optimizer, by its number: each group's peak as a share of `peak`
-    shares: dict[str, list[float]]
-    # The optimizer's step at the first update, which is above 0 for a program that starts from a checkpoint
-    start: int = 0
+    shares: dict[str, list[float]] = field(default_factory=dict)
+    # Likewise: its first step, and the main optimizer's updates for each of its own
+    timing: dict[str, list[float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ ORIGIN = "origin.json"
 BASELINE_NOTES = "baselines.json"
 BASELINE_TRACES = "baselines.npz"
 NOTES = "notes.json"
+PROGRAM = "program.json"
 CHECKPOINT = "checkpoint.pt"
 STABLE = "stable.pt"
 # The result is last, because a folder that has one is taken for finished.
@@ -39,6 +40,7 @@ OUTPUTS = (
     BASELINE_NOTES,
     BASELINE_TRACES,
     NOTES,
+    PROGRAM,
     CHECKPOINT,
     STABLE,
     RESULT,

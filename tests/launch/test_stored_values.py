@@ -79,11 +79,9 @@ def test_equal_values_make_one_job(run):
     assert len(sweep.rows("summary.csv")) == 2
 
 
-def test_a_key_is_given_if_a_file_sets_it_even_to_its_default(run, own, mine):
-    flag = own(experiment_e="# @package _global_\nlr: 3e-3\noptimizer: {eps: 1e-8}")
-    words = mine()
-    assert flag in words
-    given = set(run(*words, "experiment=e", "steps=2").json("origin.json")["given"])
+def test_a_key_is_given_if_a_file_sets_it_even_to_its_default(run, own, mine, tmp_path):
+    own((tmp_path / "mine.py").read_text(), experiment_e="# @package _global_\nlr: 3e-3\noptimizer: {eps: 1e-8}")
+    given = set(run(*mine(), "experiment=e", "steps=2").json("origin.json")["given"])
     assert {"lr", "optimizer.eps", "steps", "batch_size", "task"} <= given
     assert not {"epochs", "optimizer", "schedule", "optimizer.betas", "clip_norm"} & given
 
