@@ -12,8 +12,8 @@ from tqdm import tqdm
 from lrexp.cli.completion import complete, completion_request
 from lrexp.cli.pipes import ignoring_broken_pipes
 from lrexp.config.help import register_help_resolvers
-from lrexp.config.hydra_internals import run_app
 from lrexp.config.hydra_errors import explain
+from lrexp.config.hydra_internals import run_app
 from lrexp.config.schemas import store_schemas
 from lrexp.config.search_path import config_folder, options_first
 from lrexp.execution import terminal

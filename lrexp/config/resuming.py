@@ -11,8 +11,8 @@ from lrexp.config.overrides import LENGTHS
 from lrexp.curves.resizing import jump
 from lrexp.errors import DecayEnded, InputError, NothingToTrain, SettingError, spell
 from lrexp.stepping.tracing import as_trace, is_built_in, used_rates
-from lrexp.store.commands import key_of, resume_override, shell_word, shown_path
-from lrexp.store.records import BOOKKEEPING, JobSpec
+from lrexp.store.commands import resume_override, shell_word, shown_path
+from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import STABLE
 from lrexp.tasks.task import is_iterable
 from lrexp.trace import Trace

@@ -7,8 +7,8 @@ from typing import cast
 
 from omegaconf import DictConfig, OmegaConf
 
-from lrexp.config.hydra_internals import argument_parser
 from lrexp.config.defaults import with_defaults
+from lrexp.config.hydra_internals import argument_parser
 from lrexp.config.job_config import resume_path
 from lrexp.config.origins import Origins
 from lrexp.config.overrides import inherit, parse_overrides, with_params
@@ -17,8 +17,8 @@ from lrexp.errors import InputError, SettingError
 from lrexp.execution.resumed_sweep import ResumedSweep
 from lrexp.launch import auto_lr
 from lrexp.launch.launch import Launch
-from lrexp.store.commands import key_of, resume_override
 from lrexp.store.claims import HYDRA_SWEEP
+from lrexp.store.commands import key_of, resume_override
 from lrexp.store.records import JobSpec
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep
 
@@ -105,7 +105,9 @@ def _inherit_from_sweep(
         params = with_params(cast(DictConfig, OmegaConf.load(path / HYDRA_SWEEP)), [])
         overrides = [*(each for each in params if key_of(each) not in map(key_of, overrides)), *overrides]
     merged = inherit(overrides, typed, next(iter(sweep.specs), None))
-    return old.flags, [each for each in merged if not (keeps_params and "hydra.sweeper.params" in key_of(each))]
+    return old.flags, [
+        each for each in merged if not (keeps_params and "hydra.sweeper.params" in key_of(each))
+    ]
 
 
 def _resumed_run(path: Path) -> JobSpec:

@@ -44,4 +44,4 @@ class Driven:
     def settings(self, folder: Path) -> dict[str, object]:
         self.curve.astype(float).tofile(folder / CURVE)
         tables = {"shares": self.shares, "timing": self.timing}
-        return {name: {str(n): list(map(float, row)) for n, row in rows.items()} for name, rows in tables.items()}
+        return {key: {str(n): list(map(float, x)) for n, x in rows.items()} for key, rows in tables.items()}

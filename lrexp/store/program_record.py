@@ -42,5 +42,7 @@ class ProgramRecord:
         return read_json(
             folder.path / PROGRAM,
             formats.PROGRAM_RECORD,
-            lambda stored: cls(**stored | {"reference": stored["reference"] and Reference(**stored["reference"])}),
+            lambda stored: cls(
+                **stored | {"reference": stored["reference"] and Reference(**stored["reference"])}
+            ),
         )

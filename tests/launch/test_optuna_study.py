@@ -10,7 +10,13 @@ pytestmark = pytest.mark.slow
 def test_a_continued_study_ranks_all_its_trials(run, tmp_path):
     pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     sweeper = {"storage": "sqlite:///s.db", "study_name": "s", "n_trials": 2, "n_jobs": 2}
-    words = ["-m", "steps=10", "metric=val_accuracy", "lr=tag(log,interval(1e-4,1e-1))", "hydra/sweeper=optuna"]
+    words = [
+        "-m",
+        "steps=10",
+        "metric=val_accuracy",
+        "lr=tag(log,interval(1e-4,1e-1))",
+        "hydra/sweeper=optuna",
+    ]
     words += [f"hydra.sweeper.{key}={value}" for key, value in sweeper.items()]
     first = run(*words)
     shutil.rmtree(first.path / "1")

@@ -80,7 +80,10 @@ def test_equal_values_make_one_job(run):
 
 
 def test_a_key_is_given_if_a_file_sets_it_even_to_its_default(run, own, mine, tmp_path):
-    own((tmp_path / "mine.py").read_text(), experiment_e="# @package _global_\nlr: 3e-3\noptimizer: {eps: 1e-8}")
+    own(
+        (tmp_path / "mine.py").read_text(),
+        experiment_e="# @package _global_\nlr: 3e-3\noptimizer: {eps: 1e-8}",
+    )
     given = set(run(*mine(), "experiment=e", "steps=2").json("origin.json")["given"])
     assert {"lr", "optimizer.eps", "steps", "batch_size", "task"} <= given
     assert not {"epochs", "optimizer", "schedule", "optimizer.betas", "clip_norm"} & given
