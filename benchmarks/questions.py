@@ -1,4 +1,4 @@
-"""The fine-tune of docs/fine-tuning.md: is a short sentence of Shakespeare's a question?"""
+"""The fine-tune of docs/huggingface.md: is a short sentence of Shakespeare's a question?"""
 
 import csv
 import lzma

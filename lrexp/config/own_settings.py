@@ -53,11 +53,8 @@ def build_seeded(node: Node, request: TaskRequest) -> Task:
 def search_start(cfg: DictConfig, spec: JobSpec) -> tuple[float, int]:
     """The `lr` and the `seed` of a job as they are once its task is built, at which `lr=auto` starts."""
     config = read_run_config(cfg)
-    target = str(OmegaConf.select(cfg, "task._target_"))
-    is_built_in = target.startswith("lrexp.") and not target.startswith("lrexp.Task.")
-    if not is_built_in and not (spec.is_given("lr") and spec.is_given("seed")):
-        task = build_seeded(group_node(cfg, "task"), task_request(config, spec, None))
-        config = with_own_settings(cfg, config, spec, own_setup(task))[1]
+    task = build_seeded(group_node(cfg, "task"), task_request(config, spec, None))
+    config = with_own_settings(cfg, config, spec, own_setup(task))[1]
     return config.lr, config.seed
 
 

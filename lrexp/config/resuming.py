@@ -29,6 +29,13 @@ def resume(point: ResumePoint, state: TrainState, spec: JobSpec) -> list[str]:
     changes = defaults.changes(point.spec, spec)
     if cause := _other_kind(point.spec, spec) or checkpoint.mismatch(point.checkpoint, state):
         raise InputError(f"Cannot resume from {point.path}: {cause}. Undo that, or start a new run.")
+    had_workers = point.spec.value("workers") or 0
+    if is_iterable(state.task.train) and bool(had_workers) != bool(state.config.workers):
+        raise SettingError(
+            {"workers": state.config.workers},
+            "could repeat some rows and skip others, because an iterable dataset may shuffle differently in a "
+            f"worker process. To resume, keep workers={had_workers}.",
+        )
     _check_length(point, spec, state.length.total_steps, changes)
     try:
         with schedule_warnings() as caught:
@@ -40,12 +47,6 @@ def resume(point: ResumePoint, state: TrainState, spec: JobSpec) -> list[str]:
     warnings = list(map(str, caught))
     if not checkpoint.loads_scheduler(point.checkpoint, state) and "lr" not in changes:
         warnings += _rate_jump(point, state)
-    had_workers = point.spec.value("workers") or 0
-    if is_iterable(state.task.train) and bool(had_workers) != bool(state.config.workers):
-        warnings.append(
-            "An iterable dataset may order its rows differently in a worker process. For the rows of the "
-            f"unbroken run, keep workers={had_workers}."
-        )
     if "task" in changes:
         warnings.append(
             "The task's keys have changed. The saved weights fit, and training goes on from them."

@@ -78,6 +78,10 @@ def _start(job: Job, spec: LaunchSpec) -> Start:
         raise range_test_error(spec.flags, spec.overrides, [])
     lr = values.positive("lr", OmegaConf.select(cfg, "lr", default=RunConfig.lr))
     seed = OmegaConf.select(cfg, "seed", default=0)
+    if not job.spec.program and not (job.spec.is_given("lr") and job.spec.is_given("seed")):
+        from lrexp.config.own_settings import search_start  # loads torch
+
+        lr, seed = search_start(cfg, job.spec)
     earlier = LaunchSpec.read(Path(spec.earlier)) if spec.earlier and is_sweep(Path(spec.earlier)) else None
     if earlier and (stored := earlier.starts.get(_family(job, spec))):
         lr, seed = stored[0], seed if "seed" in job.spec.typed else int(stored[1])

@@ -34,7 +34,7 @@ def assert_trains_as(ours, **keys):
     assert ours.column("loss") == approx([line["loss"] for line in logged], abs=1e-4)
     assert ours.column("lr") == approx([line["learning_rate"] for line in logged], abs=1e-12)
     scores = {
-        name.replace("eval_", "val_").replace("news_", ""): each for name, each in trainer.evaluate().items()
+        name.replace("eval_", "val_", 1).replace("news_", ""): each for name, each in trainer.evaluate().items()
     }
     times = ("epoch", "runtime", "per_second", "num_tokens")
     expected = {name: each for name, each in scores.items() if not name.endswith((*times, "report"))}
@@ -49,7 +49,8 @@ def assert_trains_as(ours, **keys):
         {"num_train_epochs": 0.25},
         {"max_steps": 20, "learning_rate": 2e-5, "lr_scheduler_type": "cosine", "eval_strategy": "epoch"},
         {"dataloader_drop_last": True, "optim": "adafactor", "seed": 7, "data_seed": 3},
-        {"train_sampling_strategy": "group_by_length", "eval_strategy": "steps", "eval_steps": 3},
+        {"train_sampling_strategy": "group_by_length", "eval_strategy": "epoch"},
+        {"eval_strategy": "steps", "eval_steps": 3},
         {"label_smoothing_factor": 0.2, "optim": "sgd", **THREE},
         *({"variant": each, **THREE} for each in ("weighted", "annealed", "arrow")),
         *({"variant": each} for each in ("sampled", "optimizers", "onecycle", "batch_metrics")),
@@ -153,8 +154,8 @@ def test_a_sweep_frees_each_model_before_the_next(run, task):
 
 
 def test_a_metric_of_the_trainer_ranks_a_sweep(run, task):
-    sweep = run("-m", *task(), "lr=1e-3,1e-1", "steps=3", "metric=val_median", "metric_mode=max")
-    scores = {lr: sweep.job(number).json()["val_median"] for number, lr in enumerate((1e-3, 1e-1))}
+    sweep = run("-m", *task(), "lr=1e-3,1e-2", "steps=40", "metric=val_median", "metric_mode=max")
+    scores = {lr: sweep.job(number).json()["val_median"] for number, lr in enumerate((1e-3, 1e-2))}
     assert sweep.json("verdict.json")["best"] == {"lr": max(scores, key=scores.get)}
 
 

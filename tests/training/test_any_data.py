@@ -320,7 +320,7 @@ def test_an_update_without_labels_is_not_taken_for_divergence(train):
 
 
 @pytest.mark.slow
-def test_resuming_iterable_data_in_a_worker_is_warned_of(run, task):
+def test_resuming_iterable_data_in_a_worker_is_refused(run, task):
     first = run(*task(data="iterable"), "steps=3", "stop_after=1")
-    assert "keep workers=0" in run(f"resume={first.path}", "workers=1").err
+    assert "keep workers=0" in run(f"resume={first.path}", "workers=1", status=2).err
     assert "warning" not in run(f"resume={first.path}").err

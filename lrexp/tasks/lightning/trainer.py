@@ -171,6 +171,7 @@ def attach_trainer(module: Any, datamodule: Any) -> RunReport:
     module.trainer, trainer.datamodule = trainer, datamodule
     if datamodule is not None:
         datamodule.trainer = trainer
+    trainer.fit_loop.setup_data = trainer.load_batches  # which code calls to learn an epoch's length
     report: RunReport = trainer
     report.first_read = None
     return report
