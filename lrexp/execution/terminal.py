@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lrexp.errors import SchedulerFailed, WriteError, is_out_of_memory
 from lrexp.report.preview import preview
-from lrexp.report.wording import outcome, suggestion
+from lrexp.report.wording import comparisons, outcome, suggestion
 from lrexp.store.commands import command_line, resume_override, shown_path
 from lrexp.store.records import JobSpec, Result
 from lrexp.store.run_folder import RunFolder
@@ -83,10 +83,8 @@ def show_run(folder: RunFolder) -> None:
     print(f"{spec.schedule}: {outcome(result, spec)}")
     for line in preview(spec, notes):
         print(f"  {line}")
-    for baseline in folder.baselines():
-        print(f"{baseline.name}: {baseline.comparison.in_words()}")
-        for line in baseline.notes:
-            print(f"  note: {line}")
+    for line in comparisons(spec, folder.baselines()):
+        print(line)
     if words := suggestion(result, notes):
         print(f"{words}\n  {notes.next_sweep}" if notes.next_sweep else words)
 

@@ -1,40 +1,40 @@
-"""Writes the page of `lrexp check --report`."""
+"""Writes the page of `lrexp check --report` and of `lrexp watch`."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from lrexp.analysis.check import Check
 from lrexp.analysis.rules import Finding
 from lrexp.report import check_wording
-from lrexp.report.charts import COLOURS
-from lrexp.report.drawing import (
-    RUN_STYLE,
-    add_legend,
-    as_png,
-    draw_line,
-    label_axes,
-    plot_settings,
-)
-from lrexp.report.loss_plots import draw_logged_losses
+from lrexp.report.charts import BAND, COLOURS, DASHES, DataLine, Mark, Plot, Style
+from lrexp.report.loss_plots import loss_plots
 from lrexp.report.pages import write_page
+from lrexp.report.run_plots import close_up, rate_line, rate_plot
 from lrexp.report.series import plottable
 from lrexp.sweeps.logged.metrics import training_loss, validation_loss
+from lrexp.trace import Trace
 
 # The points on either side of a finding in its close-up
 CLOSE_UP_POINTS = 6
+# A log of up to so many rows gets a dot for each.
+MAX_DOTTED = 150
 # The colour of the line that marks a finding
 SEVERITY_COLOURS = {"error": COLOURS[0], "warning": COLOURS[0], "note": "#777777"}
 
 
-def write_check_page(path: Path, name: str, found: Check) -> Path:
-    """Writes the page to the file `path`, and returns that. `name` is what the page calls the log."""
-    with plot_settings():
-        rates = _rate_plot(found)
-        close_ups = [_close_up(found, finding) for finding in found.findings]
-    headings = [check_wording.heading(finding, found.log.unit) for finding in found.findings]
+def write_check_page(
+    path: Path, name: str, found: Check, preview: Trace | None = None, summary: Sequence[str] = ()
+) -> Path:
+    """Writes the page to the file `path`, and returns that.
+
+    Args:
+        name: What the page calls the log.
+        preview: The rates that a look ahead computed, which are drawn beside the used ones.
+        summary: Further lines for the top of the page.
+    """
     return write_page(
         path,
         "check.html",
@@ -43,94 +43,60 @@ def write_check_page(path: Path, name: str, found: Check) -> Path:
         extent=check_wording.extent(found.log),
         rows=found.log.left_out and check_wording.rows(found.log),
         verdict=check_wording.verdict(found),
+        summary=summary,
         schedule=check_wording.schedule(found),
         caveats=check_wording.caveats(found),
         command=check_wording.command(found),
-        rates=rates,
-        findings=list(zip(found.findings, headings, close_ups, strict=True)),
+        plots=check_plots(found, preview),
+        findings=[
+            (each, check_wording.heading(each, found.log.unit), _close_up(found, each, preview))
+            for each in found.findings
+        ],
     )
 
 
-def _rate_plot(found: Check) -> bytes:
-    """A PNG of the logged rates, with the fitted decay and a line at each finding.
-
-    If the log has losses, a panel below shows them on the same steps.
-    """
-    losses = training_loss(found.log), validation_loss(found.log)
-    figure = Figure(figsize=(9, 6.6 if any(losses) else 3.9))
-    axes = figure.add_axes((0.095, 0.52, 0.88, 0.39) if any(losses) else (0.095, 0.12, 0.88, 0.72))
-    steps, rates = found.log.trace.steps, plottable(found.log.trace.rates[0])
-    lines, labels = [draw_line(axes, steps, rates, **RUN_STYLE)], [found.log.columns[0]]
-    if len(steps) <= 150:
-        axes.plot(steps, rates, ".", color="#555555", markersize=3)
-    if found.fit is not None and (decay := found.fit.segment.decay) is not None:
-        points = found.fit.segment.points
-        start = (
-            points.steps[points.rel_rates.argmax()]
-            if found.fit.decay_start is None
-            else found.fit.decay_start
-        )
-        # On past a fault, to show where the rate should have gone
-        end = points.last if found.fit.shape == "restarts" else steps[-1]
-        at = np.linspace(max(start, points.first), end, 300).round().astype(np.int64)
-        fitted = plottable(decay.match.curve(at) * points.scale)
-        lines.append(draw_line(axes, at, fitted, color=COLOURS[1], linestyle=(0, (5, 2)), linewidth=1.3))
-        labels.append(f"fitted {decay.form} decay")
-    _label(axes, "Learning rate", found)
-    if any(losses):
-        below = figure.add_axes((0.095, 0.07, 0.88, 0.33), sharex=axes)
-        draw_logged_losses(below, *losses)
-        below.set_xlabel(found.log.unit)
-        for finding in found.findings:
-            if finding.step is not None and finding.severity != "note":
-                below.axvline(finding.step, color=SEVERITY_COLOURS[finding.severity], linewidth=1)
-    for place, finding in enumerate(each for each in found.findings if each.step is not None):
-        _mark_finding(axes, finding, 0.97 - 0.08 * place)
-    add_legend(figure, lines, labels)
-    return as_png(figure)
+def check_plots(found: Check, preview: Trace | None = None) -> list[list[Plot]]:
+    """Rows of plots: the rates with the fitted decay and a mark at each finding, and any losses below."""
+    log = found.log
+    lines = [DataLine(log.trace.steps, plottable(log.trace.rates[0]), BAND, log.columns[0])]
+    if len(log.trace.steps) <= MAX_DOTTED:
+        lines.append(DataLine(lines[0].x, lines[0].y, Style("#555555", "dot", width=0), markers="all"))
+    if preview is not None:
+        lines.append(rate_line(preview, Style(COLOURS[2], dashes=DASHES[2], width=2), "look ahead"))
+    located = [each for each in found.findings if each.step is not None]
+    rates = rate_plot([*lines, *_fitted_decay(found)], log.unit, list(map(_mark, located)))
+    faults = [replace(_mark(each), label="") for each in located if each.severity != "note"]
+    return [[rates], loss_plots(training_loss(log), validation_loss(log), rates, faults)]
 
 
-def _close_up(found: Check, finding: Finding) -> bytes | None:
-    """A PNG of the rates around a finding. None for a note, or a finding without a step."""
+def _fitted_decay(found: Check) -> list[DataLine]:
+    """The line of the fitted decay, if there is one. It goes on past a fault, as the rate should have."""
+    if found.fit is None or (decay := found.fit.segment.decay) is None:
+        return []
+    points, start = found.fit.segment.points, found.fit.decay_start
+    start = points.steps[points.rel_rates.argmax()] if start is None else start
+    end = points.last if found.fit.shape == "restarts" else found.log.trace.steps[-1]
+    at = np.linspace(max(start, points.first), end, 300).round().astype(np.int64)
+    fitted = plottable(decay.match.curve(at) * points.scale)
+    return [DataLine(at, fitted, Style(COLOURS[1], dashes=DASHES[1]), f"fitted {decay.form} decay")]
+
+
+def _close_up(found: Check, finding: Finding, preview: Trace | None) -> Plot | None:
+    """A plot of the rates around a finding. None for a note, or a finding without a step."""
     if finding.step is None or finding.severity == "note":
         return None
-    steps, rates = found.log.trace.steps, plottable(found.log.trace.rates[0])
     # Under a staircase, the stairs around it
-    stair = (
-        1
-        if found.piecewise is None
-        else round(found.piecewise.first.points.stair / found.piecewise.first.points.interval)
-    )
-    at, reach = int(np.searchsorted(steps, finding.step)), CLOSE_UP_POINTS * max(stair // 2, 1)
-    near = slice(max(at - reach, 0), at + reach + 1)
-    figure = Figure(figsize=(9, 2.1))
-    axes = figure.add_axes((0.095, 0.21, 0.88, 0.66))
-    draw_line(
-        axes, steps[near], rates[near], color=COLOURS[1], linewidth=1.3, marker="o" if stair <= 1 else None
-    )
-    _label(axes, f"Close-up of {found.log.unit} {finding.step:,}", found)
-    axes.axvline(finding.step, color=SEVERITY_COLOURS[finding.severity], linewidth=1)
-    return as_png(figure)
+    points = found.piecewise.first.points if found.piecewise else None
+    stair = round(points.stair / points.interval) if points else 1
+    style, trace = Style(COLOURS[1], "circle" if stair <= 1 else None), found.log.trace
+    line = DataLine(trace.steps, plottable(trace.rates[0]), style)
+    if preview is not None and finding.step > trace.steps[-1]:
+        line = rate_line(preview, replace(style, colour=COLOURS[2]))
+    title, mark = f"Close-up of {found.log.unit} {finding.step:,}", replace(_mark(finding), label="")
+    return close_up(title, mark, [line], found.log.unit, reach=CLOSE_UP_POINTS * max(stair // 2, 1))
 
 
-def _label(axes: Axes, title: str, found: Check) -> None:
-    label_axes(axes, title)
-    axes.set_xlabel(found.log.unit)
-
-
-def _mark_finding(axes: Axes, finding: Finding, height: float) -> None:
-    """Draws a vertical line at the finding's step, with its rule's name at `height` (0 to 1) of the axes."""
-    step, colour = finding.step or 0, SEVERITY_COLOURS[finding.severity]
-    axes.axvline(step, color=colour, linewidth=1, linestyle=":" if finding.severity == "note" else "-")
-    left = step > sum(axes.get_xlim()) * 0.4
-    axes.annotate(
-        finding.rule,
-        (step, height),
-        xycoords=("data", "axes fraction"),
-        xytext=(-4 if left else 4, 0),
-        textcoords="offset points",
-        color=colour,
-        ha="right" if left else "left",
-        va="top",
-        bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1},
+def _mark(finding: Finding) -> Mark:
+    return Mark(
+        finding.step or 0, finding.rule, SEVERITY_COLOURS[finding.severity], finding.severity == "note"
     )

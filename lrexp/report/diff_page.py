@@ -6,10 +6,10 @@ from pathlib import Path
 
 from lrexp.analysis.compare import Comparison, compare
 from lrexp.analysis.plural import pluralize
+from lrexp.report.charts import Plot
 from lrexp.report.check_wording import extent
-from lrexp.report.drawing import plot_settings
 from lrexp.report.pages import write_page
-from lrexp.report.run_plots import comparison_plot
+from lrexp.report.run_plots import comparison_plots
 from lrexp.store.records import Baseline
 from lrexp.trace import RateLog, Trace, shared_rows
 
@@ -21,8 +21,6 @@ def write_diff_page(
     path: Path, names: Sequence[str], first: RateLog, second: RateLog, comparison: Comparison
 ) -> Path:
     """Writes the page to the file `path`, and returns that. `names` are what it calls the two logs."""
-    with plot_settings():
-        plots = _group_plots(first, second)
     return write_page(
         path,
         "diff.html",
@@ -34,22 +32,23 @@ def write_diff_page(
         unit=first.unit,
         shared=pluralize(len(shared_rows(first.trace.steps, second.trace.steps)[0]), first.unit),
         groups=(len(first.columns), len(second.columns)),
-        plots=plots,
+        plots=_group_plots(first, second),
     )
 
 
-def _group_plots(first: RateLog, second: RateLog) -> list[tuple[str, bytes]]:
-    """PNGs of the first parameter group and of the others that differ, each with the group's name."""
-    plots: list[tuple[str, bytes]] = []
-    for group, columns in enumerate(zip(first.columns, second.columns, strict=False)):
+def _group_plots(first: RateLog, second: RateLog) -> list[tuple[str, list[list[Plot]]]]:
+    """Plots of the highest parameter group and of the others that differ, each with the group's name."""
+    plots: list[tuple[str, list[list[Plot]]]] = []
+    groups = enumerate(zip(first.columns, second.columns, strict=False))
+    for group, columns in sorted(groups, key=lambda each: each[0] != first.highest_group):
         trace, other = _one_group(first.trace, group), _one_group(second.trace, group)
         comparison = compare(trace, other)
-        if len(plots) < MAX_GROUPS and (group == 0 or not comparison.match):
+        if len(plots) < MAX_GROUPS and (not plots or not comparison.match):
             second_line = Baseline("B", other, comparison=comparison)
-            png = comparison_plot(
+            rows = comparison_plots(
                 "A", trace, [second_line], "B minus A, as a share of A's peak", unit=first.unit
             )
-            plots.append((" and ".join(dict.fromkeys(columns)), png))
+            plots.append((" and ".join(dict.fromkeys(columns)), rows))
     return plots
 
 

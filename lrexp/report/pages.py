@@ -1,27 +1,33 @@
 """Fills a template into a page that needs no network and no other file."""
 
-import base64
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lrexp.files import replacing
+from lrexp.report.charts import Plot
 
 
-def _data_url(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
-
-
-def write_page(path: Path, template: str, **values: object) -> Path:
-    """Renders a file of `templates/` with `values`, which are escaped, to `path`. Returns `path`."""
-    templates = Environment(
+@cache
+def _templates() -> Environment:
+    return Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["data_url"] = _data_url
+
+
+def write_page(path: Path, template: str, **values: object) -> Path:
+    """Renders a file of `templates/` with `values`, which are escaped, to `path`. Returns `path`."""
     with replacing(path) as file:
-        file.write(templates.get_template(template).render(values))
+        file.write(_templates().get_template(template).render(values))
     return path
+
+
+def plots_html(rows: Sequence[Sequence[Plot]]) -> str:
+    """Rows of plots as HTML that needs no page around it, for a notebook."""
+    return _templates().get_template("inline.html").render(rows=rows)

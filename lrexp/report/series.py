@@ -1,14 +1,24 @@
-"""Prepares rates and losses for a plot. It needs no matplotlib."""
+"""Prepares rates and losses for a plot."""
 
 import numpy as np
 
 from lrexp.store.records import Notes
-from lrexp.trace import Floats, Series, Steps
+from lrexp.trace import Floats, RateLog, Series, Steps, Trace
 
 
 def plottable(values: Floats) -> Floats:
     """The values, with NaN for those that no axis can show. That leaves a gap in the line."""
     return np.where(np.abs(values) < 1e100, values, np.nan)
+
+
+def highest_rates(trace: Trace) -> Series:
+    """The rates of the parameter group with the highest peak, which is the one that `lr` means."""
+    return Series(trace.steps, plottable(trace.rates[highest_group(trace)]))
+
+
+def highest_group(trace: Trace) -> int:
+    """The index of that group."""
+    return RateLog("", trace, (), 0).highest_group
 
 
 def finite_part(series: Series | None) -> Series | None:
@@ -19,10 +29,10 @@ def finite_part(series: Series | None) -> Series | None:
     return Series(series.steps[rows], series.values[rows]) if rows.any() else None
 
 
-def validation_curve(notes: Notes, name: str = "val_loss") -> tuple[Floats, Floats]:
-    """The steps at which a run was evaluated, and the metric `name` at each."""
-    steps, scores = (np.array([each[key] for each in notes.evaluations], float) for key in ("step", name))
-    return steps, scores
+def validation_curve(notes: Notes) -> Series:
+    """The validation loss at each evaluation, by the last update before it, as a log has it."""
+    steps = np.array([max(each["step"] - 1, 0) for each in notes.evaluations], np.int64)
+    return Series(steps, np.array([each.get("val_loss") for each in notes.evaluations], float))
 
 
 def moving_average(losses: Floats) -> Floats:

@@ -5,18 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lrexp.report.charts import Axis, Chart, Line, Point, Style, as_count
-from lrexp.report.series import finite_part, moving_average, plottable, validation_curve
-from lrexp.report.ticks import linear_ticks
+from lrexp.report.charts import Axis, Chart, DataLine, Plot, Style
+from lrexp.report.series import finite_part, highest_rates, moving_average, validation_curve
 from lrexp.sweeps.logged.metrics import training_loss, validation_loss
 from lrexp.sweeps.sweep import JobRecord
-from lrexp.trace import Floats, Series
+from lrexp.trace import Series
 
 RATE, TRAINING, VALIDATION = "Learning rate", "Training loss, moving average", "Validation loss"
 # The colour of a family's best peak, where it is drawn behind another for comparison
-GREY = "#b5b5b5"
-# The markers on each line, where a chart has several lines
-MARKERS = 5
+GREY = Style("#b5b5b5")
 # The share of a run in which a loss may lie above its axis
 EARLY = 0.05
 
@@ -41,10 +38,9 @@ def read_curves(job: JobRecord) -> Curves:
         log = job.checked.log
         trace, unit, training, validation = log.trace, log.unit, training_loss(log), validation_loss(log)
     else:
-        table, (steps, losses) = job.folder.table(), validation_curve(job.folder.notes())
-        trace, unit = table.trace, "step"
-        training, validation = Series(trace.steps, table.losses), Series(steps.astype(np.int64), losses)
-    series = {RATE: Series(trace.steps, plottable(trace.rates[0]))}
+        table, validation = job.folder.table(), validation_curve(job.folder.notes())
+        trace, unit, training = table.trace, "step", Series(table.trace.steps, table.losses)
+    series = {RATE: highest_rates(trace)}
     if (training := finite_part(training)) is not None:
         series[TRAINING] = Series(training.steps, moving_average(training.values))
     if (validation := finite_part(validation)) is not None:
@@ -55,21 +51,13 @@ def read_curves(job: JobRecord) -> Curves:
 def overlaid(jobs: Sequence[tuple[Curves, Style]]) -> list[Chart]:
     """Charts of the rates and the losses, each with a line for every job. The first job is drawn on top."""
     curves = [each for each, _ in jobs]
-    x_axis, x_title = _step_axis(curves, 8)
+    x_axis, unit = _step_axis(curves, 8)
     charts = []
     for title in _titles(curves):
         y_axis = _rate_axis(curves, 6) if title == RATE else _loss_axis(curves, title, 8)
-        charts.append(
-            Chart(title, x_title, 150 if title == RATE else 230, x_axis.x_labels(), y_axis.y_labels())
-        )
-        for index, (each, style) in reversed(list(enumerate(jobs))):
-            if title in each.series:
-                x, y = _positions(each, title, x_axis, y_axis, x_title)
-                charts[-1].lines.append(Line.through(x, y, style.colour, most=800))
-                # Each line's markers fall between those of the others, so lines that coincide still show.
-                shares = (np.arange(MARKERS) + (index + 0.5) / len(jobs)) / MARKERS
-                rows = np.unique(np.searchsorted(x, x[0] + shares * (x[-1] - x[0]))).tolist()
-                charts[-1].points += [Point(x[row], y[row], style) for row in rows if 0 <= y[row] <= 100]
+        lines = [_line(each, title, style, unit) for each, style in reversed(jobs) if title in each.series]
+        height = 150 if title == RATE else 230
+        charts.append(Plot(title, unit, height, x_axis, y_axis, lines, most_points=800).chart())
     return charts
 
 
@@ -78,24 +66,17 @@ def side_by_side(curves: Sequence[Curves], best: Curves | None, style: Style) ->
 
     All the jobs' losses share their axes.
     """
-    x_axis, x_title = _step_axis(curves, 5)
+    x_axis, unit = _step_axis(curves, 5)
     loss_axes = {title: _loss_axis(curves, title, 6) for title in _titles(curves) if title != RATE}
-    behind = {
-        title: Line.through(*_positions(best, title, x_axis, y_axis, x_title), GREY, most=200)
-        for title, y_axis in loss_axes.items()
-        if best is not None and title in best.series
-    }
     cards: list[list[Chart]] = []
     for each in curves:
         cards.append([])
         for title, y_axis in {RATE: _rate_axis([each], 3), **loss_axes}.items():
-            chart = Chart(title, x_title, 50 if title == RATE else 110, x_axis.x_labels(), y_axis.y_labels())
-            chart.lines += [behind[title]] if title in behind and each is not best else []
-            if title in each.series:
-                x, y = _positions(each, title, x_axis, y_axis, x_title)
-                chart.lines.append(Line.through(x, y, style.colour, most=200))
-                chart.points += [Point(x[0], y[0], style)] if len(x) == 1 and 0 <= y[0] <= 100 else []
-            cards[-1].append(chart)
+            drawn = [(best, GREY)] if best is not None and best is not each and title != RATE else []
+            drawn.append((each, Style(style.colour)))
+            lines = [_line(job, title, own, unit) for job, own in drawn if title in job.series]
+            height = 50 if title == RATE else 110
+            cards[-1].append(Plot(title, unit, height, x_axis, y_axis, lines, most_points=200).chart())
     return cards
 
 
@@ -108,18 +89,17 @@ def _titles(curves: Sequence[Curves]) -> list[str]:
     ]
 
 
-def _positions(curves: Curves, title: str, x_axis: Axis, y_axis: Axis, unit: str) -> tuple[Floats, Floats]:
+def _line(curves: Curves, title: str, style: Style, unit: str) -> DataLine:
     series = curves.series[title]
     scale = 1 if unit == curves.unit else 100 / max(curves.end, 1)
-    return x_axis.x(np.multiply(series.steps, scale)), y_axis.y(series.values)
+    return DataLine(np.multiply(series.steps, scale), series.values, style)
 
 
 def _step_axis(curves: Sequence[Curves], most: int) -> tuple[Axis, str]:
     """The x-axis and its title. Steps and epochs share an axis only as a share of the run."""
     if len({each.unit for each in curves}) > 1:
         return Axis.covering(0, 100, most), "% of the run"
-    end = max(1, *(each.end for each in curves))
-    return Axis(linear_ticks(0, end, most, least_step=1), label=as_count), curves[0].unit
+    return Axis.of_steps(0, max(each.end for each in curves), most), curves[0].unit
 
 
 def _rate_axis(curves: Sequence[Curves], most: int) -> Axis:

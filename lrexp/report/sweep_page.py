@@ -16,6 +16,8 @@ from lrexp.report.sweep_wording import (
     has_seeds,
     headline,
     jobs_table,
+    origin,
+    replaced,
     settings_table,
 )
 from lrexp.report.winner import ways_to_use
@@ -75,6 +77,9 @@ def write_sweep_report(sweep: Sweep, verdict: Verdict, path: Path) -> Path:
     return write_page(
         path / REPORT,
         "sweep.html",
+        origin=origin(sweep),
+        replaced=replaced(sweep),
+        is_adjusted=verdict.ranking.is_adjusted,
         headline=headline(sweep, verdict),
         warnings=verdict.warnings.values(),
         more_trials=verdict.more_trials,

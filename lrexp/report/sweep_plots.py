@@ -54,14 +54,13 @@ def peak_chart(families: Sequence[StyledFamily], verdict: Verdict) -> Chart | No
         for index, setting in enumerate(same)
     }
     for family, members in reversed(tried.items()):
-        colour = family.style.colour
         for (x0, y0), (x1, y1) in pairwise(places[setting] for setting in members):
             if on_scale := sum(0 <= y <= 100 for y in (y0, y1)):
-                chart.outer_lines.append(Line.through([x0, x1], [y0, y1], colour, dotted=on_scale == 1))
+                chart.outer_lines.append(Line.through([x0, x1], [y0, y1], family.style, dotted=on_scale == 1))
         for setting in members:
             x, y = places[setting]
             if len(scores := list(setting.scores.values())) > 1 and 0 <= y <= 100:
-                chart.lines.append(Line.through([x, x], y_axis.y([min(scores), max(scores)]), colour))
+                chart.lines.append(Line.through([x, x], y_axis.y([min(scores), max(scores)]), family.style))
             name = ", ".join(filter(None, [family.name, peak_label(setting)]))
             point = Point(x, y, family.style, f"{name}: {outcome(setting, verdict)}")
             if setting.mean is None:

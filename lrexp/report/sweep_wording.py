@@ -1,7 +1,11 @@
 """A sweep's verdict and tables as text, which the terminal and the page share."""
 
+from datetime import datetime
 from statistics import stdev
 
+from lrexp.analysis.plural import pluralize
+from lrexp.report.wording import task_name
+from lrexp.store.run_folder import ORIGIN
 from lrexp.sweeps.caveats import first_few
 from lrexp.sweeps.metric import show_scores
 from lrexp.sweeps.settings import Setting
@@ -49,6 +53,32 @@ def headline(sweep: Sweep, verdict: Verdict) -> str:
         behind and f"{trailing}: {first_few(behind)}.",
     ]
     return " ".join(each for each in sentences if isinstance(each, str))
+
+
+def origin(sweep: Sweep) -> str:
+    """What a sweep trained and when, as in "task=digits, started 2026-03-01 14:05"."""
+    tasks = list(dict.fromkeys(task_name(job.spec) for job in sweep.jobs if not job.logged))
+    if logs := sum(job.logged and job.result.status != "unreadable" for job in sweep.jobs):
+        tasks.append(f"{pluralize(logs, 'run')} of other trainers")
+    dates = [launch.started for launch in sweep.launches if launch.started]
+    if len(dates) == len(sweep.launches) and not sweep.has_logs:
+        return f"{first_few(tasks)}, started {_span(dates)}"
+    paths = (job.folder.path if job.logged else job.folder.path / ORIGIN for job in sweep.jobs)
+    dates = [f"{datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d}" for path in paths if path.exists()]
+    return first_few(tasks) + (f", from files of {_span(dates)}" if dates else "")
+
+
+def _span(dates: list[str]) -> str:
+    return " to ".join(dict.fromkeys([min(dates), max(dates)]))
+
+
+def replaced(sweep: Sweep) -> list[str]:
+    """What the jobs replaced of the user's set-up, in sentences."""
+    sentences = [sentence for job in sweep.jobs for sentence in job.spec.replaced]
+    schedules = (job.spec.choices.get("schedule") for job in sweep.jobs if job.spec.program)
+    if names := [name for name in dict.fromkeys(schedules) if name not in (None, "own")]:
+        sentences.append(f"schedule={','.join(map(str, names))} sets the rates in place of the program.")
+    return list(dict.fromkeys(sentences))
 
 
 def has_families(verdict: Verdict) -> bool:

@@ -1,7 +1,10 @@
 """A run's result as text, which the terminal and the page share."""
 
+from collections.abc import Sequence
+
 from lrexp.analysis.plural import pluralize
-from lrexp.store.records import JobSpec, Notes, Result
+from lrexp.store.commands import shell_word
+from lrexp.store.records import Baseline, JobSpec, Notes, Result
 from lrexp.sweeps.metric import show_scores
 
 
@@ -17,6 +20,34 @@ def outcome(result: Result, spec: JobSpec) -> str:
     measured = sorted(result.metrics.items(), key=lambda item: item[0] == "train_loss")
     scores = ", ".join(f"{name} {show_scores(name, [result])[0]}" for name, x in measured if x is not None)
     return f"{scores} after {steps} ({result.seconds:.1f} s on {result.device})"
+
+
+def task_name(spec: JobSpec) -> str:
+    """What a job trained, as in "task=hf (gpt2, news.csv)", or its program's command."""
+    if spec.program:
+        return " ".join(map(shell_word, spec.program))
+    keys = ["task._target_"] * (not _is_built_in(spec)) + ["task.model", "task.data", "task.path"]
+    details = ", ".join(value for value in map(spec.value, keys) if isinstance(value, str))
+    return f"task={spec.value('task')}" + (f" ({details})" if details else "")
+
+
+def folds_baselines(spec: JobSpec) -> bool:
+    """True for a run of the user's own task, if nobody asked for its baselines."""
+    asked = "baselines" in (spec.typed if spec.given is None else spec.given)
+    return not (spec.program or _is_built_in(spec) or asked) and spec.value("baselines") == "auto"
+
+
+def comparisons(spec: JobSpec, baselines: Sequence[Baseline]) -> list[str]:
+    """The terminal's lines on a run's baselines. None of those that its page folds away."""
+    lines = []
+    for baseline in () if folds_baselines(spec) else baselines:
+        lines.append(f"{baseline.name}: {baseline.comparison.in_words()}")
+        lines += [f"  note: {note}" for note in baseline.notes]
+    return lines
+
+
+def _is_built_in(spec: JobSpec) -> bool:
+    return str(spec.value("task._target_")).startswith("lrexp.")
 
 
 def suggestion(result: Result, notes: Notes) -> str | None:

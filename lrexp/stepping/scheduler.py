@@ -183,9 +183,10 @@ class CurveScheduler(LRScheduler):
         rate, step = self._spec.curve.rate, self.last_epoch if self.last_epoch > 0 else 0
         return [rate(step, peak) for peak in self._peaks]
 
-    def rates_ahead(self, steps: int) -> Floats:
-        """The rates of the next `steps` updates, by group and update. Much quicker than stepping."""
-        ahead = range(self.last_epoch, self.last_epoch + steps)
+    def rates_ahead(self, steps: int, start: int | None = None) -> Floats:
+        """The rates of `steps` updates from the next or from `start`, by group. Quicker than stepping."""
+        start = self.last_epoch if start is None else start
+        ahead = range(start, start + steps)
         return np.array(
             [np.fromiter(map(self._spec.curve.rate, ahead, repeat(peak)), float) for peak in self._peaks]
         )

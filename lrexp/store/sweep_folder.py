@@ -3,6 +3,7 @@
 import os
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from lrexp import formats
@@ -42,6 +43,8 @@ class LaunchSpec:
     slots: int = 1
     # The key that holds the peak learning rate. In a user's own Hydra app it may be `model.lr`.
     peak_key: str = "lr"
+    # When the file was first written, in local time: "2026-03-01 14:05"
+    started: str | None = None
 
     @property
     def can_resume(self) -> bool:
@@ -54,7 +57,8 @@ class LaunchSpec:
 
     def write(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
-        write_json(path / SWEEP, formats.SWEEP_SPEC, asdict(self))
+        started = self.started or f"{datetime.now():%Y-%m-%d %H:%M}"
+        write_json(path / SWEEP, formats.SWEEP_SPEC, asdict(self) | {"started": started})
 
     @classmethod
     def read(cls, path: Path) -> "LaunchSpec":

@@ -21,7 +21,8 @@ def page(tmp_path):
 def test_the_page_stands_alone_and_shows_each_fault_close_up(page):
     html = page(RECORDED / "hf_resume_larger_max_steps.json")
     assert "warning: jump at step 81" in html and "schedule=cosine lr=0.0002" in html
-    assert re.findall(r'(?:src|href)="([^:"]*)', html) == ["data"] * 3  # the icon, the rates and the close-up
+    assert re.findall(r'(?:src|href)="([^#][^:"]*)', html) == ["data"]  # the icon
+    assert "Close-up of step 81" in html
 
 
 def test_a_users_text_stays_text(page, tmp_path):

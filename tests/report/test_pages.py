@@ -1,11 +1,14 @@
 import os
 import shutil
+from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 
-from lrexp.report import drawing
+from lrexp.__main__ import main
+from lrexp.report.charts import Axis, Line, Style
+from lrexp.store.run_folder import RunFolder
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -20,23 +23,42 @@ LABELS_THAT_COLLIDE = """[...document.querySelectorAll(".chart")].flatMap(chart 
 
 @pytest.mark.parametrize(("low", "high"), [(0.08, 0.19), (1.81, 1.95), (0.03, 2.3), (1e-9, 1e20)])
 def test_a_logarithmic_axis_has_labels_in_each_third(low, high):
-    axes = Figure().add_subplot()
-    axes.plot([low, high])
-    drawing.label_axes(axes, "Loss", log=True)
-    assert np.histogram(np.log(axes.get_yticks()), 3, np.log(axes.get_ylim()))[0].all()
+    places = [at for at, _ in Axis.around([np.array([low, high])], 8, log=True).x_labels()]
+    assert np.histogram(places, 3, (0, 100))[0].all()
 
 
 def test_thinning_keeps_a_spike_of_one_step():
     rates = np.ones(1_000_000)
     rates[123_457] = 2
-    steps, drawn = drawing.draw_line(Figure().add_subplot(), np.arange(len(rates)), rates).get_data()
+    points = np.array(Line.through(np.arange(len(rates)) / 10, rates, Style("red")).path[1:].split(), int)
+    steps, drawn = points.reshape(-1, 2).T
     assert len(steps) < 5000
-    assert steps[drawn == 2].tolist() == [123_457]
+    assert steps[drawn == 20].tolist() == [123_457]
 
 
 def test_curves_differ_in_more_than_colour():
-    styles = [drawing.line_style(index, 12) for index in range(12)]
-    assert len({(style["linestyle"], style["marker"]) for style in styles}) == 12
+    styles = [Style.numbered(index, dashed=True) for index in range(12)]
+    assert len({(style.dashes, style.marker) for style in styles}) == 12
+
+
+def test_a_run_of_ones_own_task_folds_away_the_baselines_that_nobody_asked_for(run, mine):
+    words = [word for word in mine() if word != "baselines=[]"]
+    own, asked, built_in = run(*words, "steps=4"), run(*words, "steps=4", "baselines=auto"), run("steps=4")
+    front = own.page.partition("<details>")[0]
+    assert "maxtext" not in own.out + front and "maxtext" in own.page
+    assert "task=mine (mine.build)" in front and front.index(">Loss<") < front.index(">Learning rate<")
+    for other in (asked, built_in):
+        assert "maxtext" in other.out and "<details>" not in other.page
+
+
+def test_a_sweeps_page_names_its_task_its_date_and_what_was_replaced(run):
+    before = f"{datetime.now():%Y-%m-%d}"
+    sweep = run("-m", "steps=2", "seed=0,1", "baselines=[]")
+    assert any(f"task=digits, started {day}" in sweep.page for day in (before, f"{datetime.now():%Y-%m-%d}"))
+    folder = RunFolder(sweep.path / "1")
+    folder.write_spec(replace(folder.spec(), replaced=["lr replaces the Trainer's 2e-05."]))
+    assert main(["report", str(sweep.path)]) == 0
+    assert "Replaced in your set-up: lr replaces the Trainer&#39;s 2e-05." in sweep.page
 
 
 def test_the_report_marks_where_a_run_was_resumed(run):

@@ -139,7 +139,7 @@ def test_a_sweeps_page_needs_no_matplotlib(python):
 
 
 def test_a_line_has_a_gap_where_a_value_is_missing():
-    assert Line.through(range(5), [1, 2, np.nan, 4, 5], "red").path == "M0 10 10 20M30 40 40 50"
+    assert Line.through(range(5), [1, 2, np.nan, 4, 5], Style("red")).path == "M0 10 10 20M30 40 40 50"
 
 
 def test_ticks_are_round_numbers():

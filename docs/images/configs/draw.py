@@ -63,7 +63,7 @@ def draw() -> None:
     from matplotlib.figure import Figure
 
     from lrexp.report.charts import COLOURS
-    from lrexp.report.drawing import plot_settings
+    from lrexp.report.figures import plot_settings
 
     with plot_settings():
         figure = Figure(figsize=(7.5, 3.6), layout="constrained")

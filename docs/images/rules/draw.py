@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from lrexp.analysis.check import check
 from lrexp.report.charts import COLOURS
-from lrexp.report.drawing import plot_settings
+from lrexp.report.figures import plot_settings
 from lrexp.trace import Floats, RateLog, Trace
 
 STEPS = np.arange(200.0)

@@ -9,7 +9,7 @@ from lrexp.curves.curve import NativeSchedule
 from lrexp.curves.durations import RunLength
 from lrexp.curves.registry import SCHEDULES
 from lrexp.report.charts import COLOURS
-from lrexp.report.drawing import plot_settings
+from lrexp.report.figures import plot_settings
 
 STEPS = 400
 # The keys that differ from their defaults, as docs/schedules.md says
