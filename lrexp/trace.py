@@ -152,10 +152,8 @@ class RateLog:
     range_test: bool = False
     # Whether the trace's length is only the number of rows in a file that we saved
     length_assumed: bool = False
-    # Of a config: its keys with every value filled in, the peak that they state, and those without effect
-    keys: Mapping[str, object] | None = field(default=None, kw_only=True)
-    stated_peak: float | None = field(default=None, kw_only=True)
-    ignored: tuple[IgnoredSetting, ...] = field(default=(), kw_only=True)
+    # The file, or the folder of event files, that a log was read from
+    path: Path | None = field(default=None, kw_only=True)
     # What the reader assumed or left out
     notes: tuple[str, ...] = ()
     # Those of the notes that `read` warns of, because a bare trace cannot carry them

@@ -14,10 +14,13 @@ from pytest import approx
 from lrexp.__main__ import main
 from lrexp.readers.configs import Supplied
 from lrexp.readers.sources import load
-from lrexp.translation import TARGETS, translate
+from lrexp.translation import translate
+from lrexp.translation.targets import all_targets
 from tests.recorded_configs import CASES
 
 ROOT = Path(__file__).parents[1]
+TARGETS = all_targets()
+READABLE = [name for name in TARGETS if name != "torch"]
 RECORDED = ROOT / "tests/recorded"
 COSINE = (
     "lr: 3e-4\nsteps: 1000\nschedule: {_target_: lrexp.Cosine, warmup: 10%, start_factor: 0, min_lr: 3e-5}"
@@ -38,7 +41,7 @@ def command(tmp_path, capsys):
     return call
 
 
-@pytest.mark.parametrize("system", TARGETS)
+@pytest.mark.parametrize("system", READABLE)
 def test_the_output_is_a_config_of_which_diff_says_the_same(system, command):
     status, out, err = command("translate", COSINE, "--to", system)
     assert status == (1 if system == "deepspeed" else 0)
@@ -107,7 +110,7 @@ def test_other_parameter_groups_are_not_called_exact(command):
     params = {"warmup_min_lr": [1, 2], "warmup_max_lr": [1, 3]}
     source = json.dumps({"type": "WarmupLR", "params": params})
     _, _, err = command("translate", source, "--to", "transformers", "--steps", "9")
-    assert "exact" not in err and "Only lr is translated" in err
+    assert "is exact" not in err and "Only lr_1 is translated" in err
 
 
 def test_rounded_rates_are_not_called_exact(command):
@@ -229,7 +232,7 @@ def real_lrexp(found, folder):
     import lrexp
     import lrexp.schedulers
 
-    call = found.system.usage(found.keys)[1].partition(": ")[2]
+    call = found.explanation()[-1].partition(": ")[2]
     config = yaml.safe_load(found.text)
     return used_rates(lambda x: eval(call, {"lrexp": lrexp, "optimizer": x}), config["lr"], config["steps"])
 
@@ -239,11 +242,11 @@ REAL = {"transformers": real_transformers, "deepspeed": real_deepspeed, "lrexp":
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::lrexp.errors.ScheduleWarning")
-@pytest.mark.parametrize("system", TARGETS)
+@pytest.mark.parametrize("system", READABLE)
 def test_every_recorded_case_is_translated_and_exact_means_exact(system, tmp_path):
     exact = []
     for case in CASES:
-        found = translate(case.load(tmp_path), TARGETS[system])
+        found = translate(case.load(tmp_path), system)
         (tmp_path / "output").write_text(found.text)
         supplied = Supplied(None if found.states_length else len(case.rates))
         rates = load(tmp_path / "output", None, supplied).trace.rates[0]

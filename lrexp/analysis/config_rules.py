@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lrexp.analysis.rules import Finding
-from lrexp.trace import RateLog
+from lrexp.trace import RateLog, TracedConfig
 
 # The highest rate may fall short of the stated peak by this share of it.
 PEAK_TOLERANCE = 0.02
@@ -11,6 +11,8 @@ PEAK_TOLERANCE = 0.02
 
 def config_faults(log: RateLog) -> Iterator[Finding]:
     """The findings of `ignored-key` and `peak-not-reached`. A log has no keys, and so has none."""
+    if not isinstance(log, TracedConfig):
+        return
     for setting in log.ignored:
         yield Finding("ignored-key", None, str(setting))
     rates, peak = log.trace.rates[0], log.stated_peak

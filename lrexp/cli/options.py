@@ -9,7 +9,7 @@ from lrexp.curves import values
 from lrexp.errors import InputError
 from lrexp.readers.configs import Supplied
 from lrexp.readers.sources import CONFIG_SYSTEMS, titles
-from lrexp.trace import RateLog
+from lrexp.trace import RateLog, TracedConfig
 
 SOURCE_HELP = f"a run folder, a training log (- for standard input), or a {titles(CONFIG_SYSTEMS)} config"
 # The one key of --set that is for logs too
@@ -40,7 +40,7 @@ def add_pattern_option(parser: argparse.ArgumentParser) -> None:
 
 def is_config(log: RateLog) -> bool:
     """True if the rates were computed from a config."""
-    return any(log.source == system.name for system in CONFIG_SYSTEMS)
+    return isinstance(log, TracedConfig)
 
 
 def _settings(arguments: argparse.Namespace) -> dict[str, str]:
@@ -69,7 +69,8 @@ def warn_of_unused(arguments: argparse.Namespace, logs: Sequence[RateLog]) -> No
     given = supplied(arguments)
     warn_unless_config(["--steps"] * (given.steps is not None) + [f"--set {x}" for x in given.settings], logs)
     in_epochs = any(
-        log.unit == "epoch" or log.epoch_size_assumed or (log.keys and log.steps_per_epoch) for log in logs
+        log.unit == "epoch" or log.epoch_size_assumed or (is_config(log) and log.steps_per_epoch)
+        for log in logs
     )
     if steps_per_epoch(arguments) is not None and not in_epochs:
         say(f"warning: --set {STEPS_PER_EPOCH} has no effect: nothing here counts in epochs.", sys.stderr)

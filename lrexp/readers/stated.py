@@ -82,7 +82,7 @@ def with_stated(log: RateLog, path: Path, text: str) -> RateLog:
     arguments.update(printed_arguments(text))
     arguments.update(log.stated.arguments)
     stated = _with_progress(log, text[-WINDOW:].lower())
-    return replace(log, stated=replace(stated, arguments=flattened(arguments))).noting(*notes)
+    return replace(log, path=path, stated=replace(stated, arguments=flattened(arguments))).noting(*notes)
 
 
 def flattened(arguments: Mapping[str, object]) -> dict[str, str]:

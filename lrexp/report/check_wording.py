@@ -1,13 +1,13 @@
 """The text of `lrexp check`, which the terminal and the page share."""
 
-from lrexp.analysis.causes import TOLERANCE
 from lrexp.analysis.check import Check
 from lrexp.analysis.fitting.fit import Fit
-from lrexp.analysis.overrides import overrides
 from lrexp.analysis.plural import pluralize
 from lrexp.analysis.rules import Finding
 from lrexp.store.commands import command_line
 from lrexp.trace import RateLog
+from lrexp.translation import percent, reproduction
+from lrexp.translation.targets.lrexp import overrides
 
 # What is added after the length of a warm-up that is not linear
 RAMP_PHRASES = {"log": " along a logarithm", "cosine": " along a cosine"}
@@ -108,19 +108,17 @@ def caveats(found: Check) -> list[str]:
 
 def command(found: Check) -> tuple[str, str] | None:
     """A heading and the `lrexp.run` command that reproduces the schedule, or None if none comes close."""
-    best = overrides(found)
+    best = reproduction(found)
     if best is None:
         return None
-    close = (
-        "Reproduce it"
-        if best.gap <= TOLERANCE
-        else f"Reproduce it, to within {best.gap * 100:.2g}% of the peak"
-    )
-    if found.piecewise is not None and any(each.kind != "restart" for each in found.piecewise.breakpoints):
+    close = "Reproduce it" if best.matches else f"Reproduce it, to within {percent(best.gap)} of the peak"
+    if best.late_start is not None:
+        close += f", from {found.log.unit} {best.late_start:,} on"
+    if best.fault is not None:
         close += ", up to the fault"
     if found.log.unit == "epoch":
         close += ", with a step for each epoch"
-    return close, command_line(*best.arguments)
+    return close, command_line(*overrides(best.keys))
 
 
 def heading(finding: Finding, unit: str) -> str:

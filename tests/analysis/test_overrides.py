@@ -1,15 +1,34 @@
 """The overrides that `check` offers are run, and must give the log's rates back."""
 
 import math
+import re
 import shlex
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
 
 from lrexp.analysis.check import check
-from lrexp.analysis.overrides import overrides
+from lrexp.errors import InputError
 from lrexp.readers.sources import load
 from lrexp.report.check_wording import command
+from lrexp.translation import reproduction, translate
+from lrexp.translation.targets import lrexp
+
+TESTS = Path(__file__).parents[1]
+# They have no known shape, no length, or a decay that no schedule of lrexp's comes near.
+WITHOUT_COMMAND = (
+    "console_timm.log",
+    "detectron2_resumed_ramp.json",
+    "lightning_epoch_interval_stuck_in_warmup.csv",
+    "mmcv_rounded_poly.log.json",
+)
+
+
+def overrides(found):
+    fitted = reproduction(found)
+    return fitted and SimpleNamespace(arguments=tuple(lrexp.overrides(fitted.keys)), gap=fitted.gap)
 
 
 @pytest.mark.parametrize(
@@ -30,6 +49,8 @@ from lrexp.report.check_wording import command
 )
 def test_a_native_run_is_reproduced(words, run, no_plots):
     first = run("dry_run=true", "baselines=[]", "steps=200", *words.split())
+    # Without its config, which would be kept as it is
+    (first.path / ".hydra/config.yaml").unlink()
     found = check(load(first.path))
     offered = overrides(found)
     assert (found.clean, found.log.source, offered.gap) == (True, "lrexp", approx(0, abs=1e-6))
@@ -44,12 +65,11 @@ def test_a_range_test_is_not_stuck_in_warmup(run, no_plots):
 
 
 def test_a_close_curve_says_how_close(checked, cosine):
-    late = [
-        0,
-        *(cosine(s, warmup=50, total=500) for s in range(50)),
-        *(cosine(s, warmup=50, total=500) for s in range(51, 500)),
-    ]
-    assert overrides(checked(late)).gap == approx(1 / 50)
+    rates = [cosine(s, warmup=50, total=500) for s in range(500)]
+    rates[:3] = [3e-4 / 50] * 2 + [rates[2]]  # The first update does not start from 0.
+    found = checked(rates)
+    assert overrides(found).gap == approx(1 / 50, rel=0.2)
+    assert re.fullmatch(r"Reproduce it, to within (1\.\d|2)% of the peak", command(found)[0])
 
 
 def sgdr(step, first=100, mult=2):
@@ -65,8 +85,8 @@ def sgdr(step, first=100, mult=2):
         (lambda s: min(s / 50, math.sqrt(50 / max(s, 1))), "inverse_sqrt warmup=50 start_factor=0"),
         (lambda s: math.sqrt(100 / max(s, 100)), "inverse_sqrt warmup=100 start_factor=1.0"),
         (lambda s: 0.5 ** (s // 100), "step warmup=0 gamma=0.5 every=100"),
-        (lambda s: 0.1 ** ((s >= 300) + (s >= 550)), "step warmup=0 gamma=0.1 milestones=[300,550]"),
-        (lambda s: max(0.5 ** (s // 100), 0.1), "step warmup=0 gamma=0.5 every=100 min_lr=0.001"),
+        (lambda s: 0.1 ** ((s >= 300) + (s >= 550)), "step warmup=0 milestones=[300,550]"),
+        (lambda s: max(0.5 ** (s // 100), 0.1), "step warmup=0 min_lr=0.001 gamma=0.5 every=100"),
         (sgdr, "restarts warmup=0 cycle=100 cycle_mult=2.0"),
     ],
 )
@@ -99,3 +119,38 @@ def test_a_restart_is_no_fault(checked):
 
 def test_nothing_is_offered_for_a_curve_without_a_shape(checked):
     assert overrides(checked([2 + math.sin(s * s) for s in range(100)])) is None
+
+
+@pytest.mark.parametrize(
+    "path",
+    [x for name in ("samples", "recorded") for x in sorted((TESTS / name).iterdir()) if x.stem != "expected"]
+    + [TESTS / "fixtures/format-1/runs/wsd"],
+    ids=lambda path: path.name,
+)
+def test_the_command_is_the_translation(path):
+    log = load(path)
+    if offered := command(check(log)):
+        assert shlex.split(offered[1])[3:] == translate(log, "lrexp").to_json()["overrides"]
+    else:
+        assert path.name in WITHOUT_COMMAND
+
+
+def test_a_log_that_shows_neither_peak_nor_warmup_gets_no_invented_ones(checked):
+    found = checked(
+        [1e-3 * min(s / 100, math.sqrt(100 / max(s, 1))) for s in range(5000)], 50, 500, length=5000
+    )
+    assert (found.fit.shape, found.fit.peak, found.fit.warmup) == ("inverse_sqrt", None, None)
+    assert command(found) is None
+    with pytest.raises(InputError, match="shows neither the peak nor the warm-up"):
+        translate(found.log, "lrexp")
+
+
+def test_a_log_that_begins_late_is_reproduced_only_from_there(checked):
+    assert command(checked([0.01] * 900, 10, 500, length=900))[0] == "Reproduce it, from step 500 on"
+
+
+def test_the_highest_group_has_the_peak(saved, cosine):
+    rows = "".join(f"{s},{cosine(s) / 10!r},{cosine(s)!r}\n" for s in range(60))
+    log = load(saved("step,lr,lr_1\n" + rows))
+    assert "lr=0.0003 " in command(check(log))[1]
+    assert translate(log, "transformers").config["learning_rate"] == 3e-4

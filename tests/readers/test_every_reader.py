@@ -42,13 +42,18 @@ class Toy(ConfigSystem):
     defaults = {"max_steps": AUTO, "lr": AUTO, "toy_gamma": 0.5}
     length_key, peak_key = "max_steps", "lr"
 
-    target = "toy"
-
-    def forms(self, features):
-        return [lambda f: {"max_steps": f.steps, "lr": f.peak, "toy_gamma": f.gamma}]
-
     def rates(self, keys):
         return [lambda step: keys["lr"] * keys["toy_gamma"] ** step]
+""",
+    "../translation/targets/toy.py": """
+from lrexp.readers.configs.toy import Toy
+from lrexp.translation.targets import Form, Target
+
+class ToyTarget(Target):
+    name, system = "toy", Toy()
+
+    def forms(self, features):
+        return [Form(lambda f: {"max_steps": f.steps, "lr": f.peak, "toy_gamma": f.gamma})]
 """,
 }
 READ_EACH = """
@@ -58,7 +63,7 @@ from lrexp.cli.options import SOURCE_HELP
 from lrexp.errors import InputError
 from lrexp.readers.configs import Supplied
 from lrexp.readers.sources import load
-from lrexp.translation import TARGETS, translate
+from lrexp.translation import translate
 
 def read(path, **supplied):
     try:
@@ -73,7 +78,7 @@ print(json.dumps({
     "set": read("config", steps=3, settings={"lr": "2"}, run_steps=9, run_lr=7.0),
     "baseline": read("config", run_steps=2, run_lr=4.0),
     "help": SOURCE_HELP,
-    "translation": translate(load("halving"), TARGETS["toy"]).text,
+    "translation": translate(load("halving"), "toy").text,
 }))
 """
 

@@ -8,7 +8,7 @@ import yaml
 from lrexp.readers.configs import Supplied
 from lrexp.readers.sources import load
 from lrexp.trace import RateLog
-from lrexp.translation import TARGETS, translate
+from lrexp.translation import translate
 
 SYSTEMS = ("transformers", "megatron", "timm", "deepspeed", "maxtext")
 FROM_0 = {"warmup": 20, "start_factor": 0}
@@ -54,7 +54,7 @@ def table() -> str:
     for title, (name, keys) in ROWS.items():
         config = {"lr": 0.001, "steps": 200, "schedule": {"_target_": f"lrexp.{name}", **keys}}
         source = read(yaml.safe_dump(config), Supplied(steps_per_epoch=10))
-        cells = ("exact" if translate(source, TARGETS[system]).exact else "-" for system in SYSTEMS)
+        cells = ("exact" if translate(source, system).exact else "-" for system in SYSTEMS)
         lines.append(f"| {title} | {' | '.join(cells)} |")
     return "\n".join(lines)
 

@@ -11,16 +11,14 @@ from itertools import filterfalse, islice
 from typing import Any
 
 import numpy as np
-import yaml
 
-from lrexp.analysis.features import Features
 from lrexp.curves import values
 from lrexp.errors import IgnoredSetting, InputError, SettingError, suggest
 from lrexp.readers.parsing import console, shell, yaml_text
 from lrexp.readers.parsing.names import pick
 from lrexp.readers.reader import Reader, Score
 from lrexp.readers.source import Source
-from lrexp.trace import RateLog, Trace, rate_column
+from lrexp.trace import Trace, TracedConfig, rate_column
 
 MAX_RATES = 10_000_000
 # The value of a key that a config leaves open, which the user must then supply
@@ -29,8 +27,6 @@ AUTO = "auto"
 Keys = dict[str, Any]
 # Step -> learning rate, for one parameter group
 Rate = Callable[[int], float]
-# One of a system's kinds of schedule: the keys, as `rates` takes them, for a curve with these features
-Form = Callable[[Features], Keys]
 # A line that a run logs: a row of a table, or a rate together with a step or a loss
 LOGGED = re.compile(
     r"""[ \t]*\d[\d.e+-]*(?: +[\d.e+-]+)+ *$|"?\d[^\s,;]*[,;\t].*\d|"""
@@ -83,7 +79,6 @@ class ConfigSystem(Reader):
     """One trainer's config, in JSON or YAML.
 
     Where the keys are at the top level, set the attributes and write `rates`. Otherwise override `resolve`.
-    For `lrexp translate`, set `target` and write `forms`.
     """
 
     score: int = Score.CONFIG_KEYS
@@ -94,10 +89,6 @@ class ConfigSystem(Reader):
     # Which of them are the length of the run and the peak rate
     length_key: str
     peak_key: str
-    # Its name for `lrexp translate --to`, if it has `forms`
-    target: str | None = None
-    # False where the trainer, and not this config, says how long the run is
-    holds_length = True
 
     def detect(self, source: Source) -> bool:
         """True if the source is JSON or YAML with one of the `marks`."""
@@ -106,7 +97,7 @@ class ConfigSystem(Reader):
         text = config_text(source)
         return source.json_error is None and yaml_text.has_key(text, self.marks) and not is_log(text)
 
-    def read(self, source: Source, supplied: Supplied) -> RateLog:
+    def read(self, source: Source, supplied: Supplied) -> TracedConfig:
         """The rate of every step of a config that this system has detected."""
         resolved = self.resolve(source, supplied)
         rates = {rate_column(group): rate for group, rate in enumerate(self.rates(resolved.keys))}
@@ -118,7 +109,7 @@ class ConfigSystem(Reader):
                 f"is past the limit of {MAX_RATES:,} rates to trace. Give fewer with --steps.",
             )
         traced = np.stack([np.fromiter(map(rates[name], range(steps)), np.float64, steps) for name in names])
-        return RateLog(
+        return TracedConfig(
             self.name,
             Trace.from_start(traced, steps),
             names,
@@ -129,7 +120,7 @@ class ConfigSystem(Reader):
             notes=(*resolved.notes, *resolved.warnings),
             warnings=resolved.warnings,
             keys=resolved.keys,
-            stated_peak=self.peak(resolved.keys) if names[0] == rate_column(0) else None,
+            stated_peak=self.peak(resolved.keys) if len(names) == len(rates) else None,
             ignored=tuple(self.ignored(resolved.keys)),
         )
 
@@ -162,32 +153,12 @@ class ConfigSystem(Reader):
         return values.whole(self.length_key, keys[self.length_key])
 
     def peak(self, keys: Keys) -> float | None:
-        """The peak that the config states for its first parameter group, if any."""
+        """The peak that the config states for its highest parameter group, if any."""
         return values.as_float(keys[self.peak_key])
 
     def ignored(self, keys: Keys) -> Iterable[IgnoredSetting]:
         """The keys that are set and have no effect on the rates, each with the reason."""
         return ()
-
-    def forms(self, features: Features) -> list[Form]:
-        """The kinds of schedule that a translation may use for a curve like this one, the plainest first."""
-        raise NotImplementedError
-
-    def config(self, keys: Keys) -> Keys:
-        """The keys as the system's file has them."""
-        return keys
-
-    def text(self, config: Keys) -> str:
-        """That file's text."""
-        return yaml.safe_dump(config, sort_keys=False)
-
-    def usage(self, keys: Keys) -> list[str]:
-        """Lines on how to use a translation."""
-        return []
-
-    def json_extras(self, keys: Keys) -> Keys:
-        """What `lrexp translate --json` prints for this system alone."""
-        return {}
 
 
 def scalar(value: object) -> object:

@@ -1,12 +1,10 @@
 """A DeepSpeed JSON config, traced without torch."""
 
-import json
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from lrexp.analysis.features import Features, tidy
 from lrexp.curves import deepspeed, values
 from lrexp.curves.curve import Floor
 from lrexp.curves.shapes import between
@@ -14,7 +12,6 @@ from lrexp.errors import IgnoredSetting, InputError, SettingError, suggest
 from lrexp.readers.configs import (
     AUTO,
     ConfigSystem,
-    Form,
     Keys,
     Rate,
     Resolved,
@@ -80,8 +77,6 @@ class DeepSpeed(ConfigSystem):
 
     name = "deepspeed-config"
     title = "DeepSpeed"
-    target = "deepspeed"
-    holds_length = False
     marks = ("scheduler", "train_batch_size", "train_micro_batch_size_per_gpu", "zero_optimization")
 
     def detect(self, source: Source) -> bool:
@@ -112,7 +107,7 @@ class DeepSpeed(ConfigSystem):
         return Resolved({"type": kind, **keys}, range_test=kind == "LRRangeTest")
 
     def rates(self, keys: Keys) -> list[Rate]:
-        return [_rate(keys["type"], group) for group in _each_group(keys)]
+        return [_rate(keys["type"], group) for group in each_group(keys)]
 
     def length(self, keys: Keys, supplied: Supplied) -> int:
         stated = keys.get("total_num_steps")
@@ -126,7 +121,7 @@ class DeepSpeed(ConfigSystem):
 
     def peak(self, keys: Keys) -> float | None:
         key = PEAKS.get(keys["type"], "warmup_max_lr")
-        return None if key is None else float(_each_group(keys)[0][key])
+        return None if key is None else max(float(group[key]) for group in each_group(keys))
 
     def ignored(self, keys: Keys) -> Iterator[IgnoredSetting]:
         kind = keys["type"]
@@ -139,63 +134,6 @@ class DeepSpeed(ConfigSystem):
             yield IgnoredSetting("warmup_num_steps", warmup, reason)
         if keys.get("decay_lr_rate") and not keys["decay_step_size"]:
             yield IgnoredSetting("decay_lr_rate", keys["decay_lr_rate"], "decay_step_size is 0. Set that too")
-
-    def forms(self, features: Features) -> list[Form]:
-        def warmed(kind: str, ramp: str, f: Features) -> Keys:
-            # Its counter runs one step late, which the logarithm makes up for.
-            steps = max(f.warmup - (ramp == "linear"), deepspeed.SHORTEST_WARMUP)
-            start = f.start if f.warmup or kind == "WarmupDecayLR" else f.peak
-            keys: Keys = {"type": kind} if kind == "WarmupLR" else {"type": kind, "total_num_steps": f.steps}
-            if kind == "WarmupCosineLR":
-                keys |= {
-                    "lr": f.peak,
-                    "warmup_min_ratio": tidy(start / f.peak),
-                    "cos_min_ratio": f.floor_ratio,
-                }
-            else:
-                keys |= {"warmup_min_lr": start, "warmup_max_lr": f.peak}
-            return keys | {"warmup_num_steps": steps, "warmup_type": ramp}
-
-        def ending_early(form: Form, f: Features) -> Keys:
-            return form(f) | {"total_num_steps": f.end}
-
-        def cycle(f: Features) -> Keys:
-            legs = {"cycle_first_step_size": f.warmup, "cycle_second_step_size": f.end - f.warmup}
-            rates = {"cycle_min_lr": f.start, "cycle_max_lr": f.peak}
-            return {"type": "OneCycle", **DEFAULTS["OneCycle"], **rates, **legs}
-
-        def range_test(f: Features) -> Keys:
-            growth = tidy(f.peak / values.positive("lr_range_test_min_lr", f.start) - 1)
-            rise = {"lr_range_test_step_size": f.steps - 1, "lr_range_test_step_rate": growth}
-            return {"type": "LRRangeTest", **DEFAULTS["LRRangeTest"], "lr_range_test_min_lr": f.start, **rise}
-
-        kinds = ("WarmupLR", "WarmupCosineLR", "WarmupDecayLR")
-        usual: list[Form] = [partial(warmed, kind, ramp) for ramp in ("linear", "log") for kind in kinds]
-        decaying = [form for form in usual if "total_num_steps" in form(features)]
-        early = [partial(ending_early, form) for form in decaying if features.end < features.steps]
-        return [*usual, cycle, range_test, *early]
-
-    def config(self, keys: Keys) -> Keys:
-        kind = keys["type"]
-        # The warm-up's keys even at their defaults, so that the block shows them
-        params = {
-            key: scalar(str(keys[key])) if key == "total_num_steps" else keys[key]
-            for key, default in DEFAULTS[kind].items()
-            if keys[key] != default or kind.startswith("Warmup")
-        }
-        # OneCycle would also overwrite the optimizer's betas.
-        params |= {"cycle_momentum": False} if kind == "OneCycle" else {}
-        lr = _each_group(keys)[0][PEAKS.get(kind, "warmup_max_lr") or "lr_range_test_min_lr"]
-        return {
-            "optimizer": {"type": "AdamW", "params": {"lr": lr}},
-            "scheduler": {"type": kind, "params": params},
-        }
-
-    def text(self, config: Keys) -> str:
-        return json.dumps(config, indent=2) + "\n"
-
-    def usage(self, keys: Keys) -> list[str]:
-        return ["Keep your own optimizer's type and its other params: only its lr belongs to the schedule."]
 
 
 def _as_set(value: object) -> set[str]:
@@ -240,7 +178,7 @@ def _keys(kind: str, params: Keys, lr: object, supplied: Supplied) -> Keys:
     return keys
 
 
-def _each_group(keys: Keys) -> list[Keys]:
+def each_group(keys: Keys) -> list[Keys]:
     """The keys of each parameter group, with its own value from every list."""
     lists = {key: keys[key] for key in PER_GROUP if isinstance(keys.get(key), list)}
     sizes = set(map(len, lists.values())) or {1}

@@ -7,18 +7,15 @@ from functools import partial
 from typing import Any
 
 from lrexp import formats
-from lrexp.analysis.features import Features, tidy
 from lrexp.curves import values
 from lrexp.curves.curve import Curve, Schedule
 from lrexp.curves.durations import RunLength
 from lrexp.curves.registry import SCHEDULES
-from lrexp.curves.spelling import changed_keys, constructor_call, schedule_overrides
-from lrexp.errors import IgnoredSetting, InputError, SettingError, spell, suggest
+from lrexp.errors import IgnoredSetting, InputError, SettingError, suggest
 from lrexp.files import read_json
 from lrexp.readers.configs import (
     AUTO,
     ConfigSystem,
-    Form,
     Keys,
     Rate,
     Resolved,
@@ -70,7 +67,6 @@ class Hydra(ConfigSystem):
 
     name = "hydra-config"
     title = "Hydra"
-    target = "lrexp"
     # A project's config may also have another system's keys, or a node named `scheduler`.
     score = Score.CONFIG_KEYS + 3
 
@@ -156,104 +152,6 @@ class Hydra(ConfigSystem):
         if at_peak and schedule.start_factor not in (type(schedule).start_factor, 1):
             yield IgnoredSetting("start_factor", schedule.start_factor, "there is no warm-up")
 
-    def forms(self, features: Features) -> list[Form]:
-        def form(name: str, **own: Any) -> Form:
-            """Each of `own` is a key's value, or a function that gives it."""
-
-            def keys(f: Features) -> Keys:
-                given: Keys = (
-                    {"warmup": f.warmup, "start_factor": f.start_ratio} if f.warmup else {"warmup": 0}
-                )
-                given |= {"min_lr": f.floor or None} | ({"staircase": True} if f.staircase else {})
-                given |= {key: each(f) if callable(each) else each for key, each in own.items()}
-                known = {key.name for key in fields(SCHEDULES[name])}
-                schedule = SCHEDULES[name](**{key: each for key, each in given.items() if key in known})
-                return {"schedule": schedule, "lr": f.peak, "steps": f.steps, EPOCH: f.steps_per_epoch}
-
-            return keys
-
-        def decay(f: Features) -> int | None:
-            return None if f.end == f.steps else f.end - f.warmup
-
-        def last(f: Features) -> int:
-            return f.steps - f.decay_from
-
-        def phases(rise: str, fall: str, f: Features) -> list[Keys]:
-            each: list[Keys] = [
-                {"length": f.warmup, "to": 1, "shape": rise},
-                {"length": f.decay_from - f.warmup},
-                {"length": f.end - f.decay_from, "to": f.floor_ratio, "shape": fall},
-                {"length": f.steps - f.end},
-            ]
-            return [phase for phase in each if phase["length"]]
-
-        def schedule_steps(past_floor: int, f: Features) -> int | None:
-            return None if f.end + past_floor == f.steps else f.end + past_floor
-
-        def start(f: Features) -> float:
-            return f.start_ratio if f.warmup else 1
-
-        shapes, unfloored = ("linear", "cosine", "sqrt"), {"min_lr": None}
-        cycle = {"cycle": lambda f: f.cycle, "cycle_mult": lambda f: f.cycle_mul}
-        range_test = {"start_lr": lambda f: f.start, "end_lr": lambda f: f.peak}
-        stepped = {"gamma": lambda f: f.gamma, **unfloored}
-        early = {"warmup": lambda f: f.warmup + 1}
-        # DeepSpeed's warm-up runs one step late.
-        late = {"warmup": lambda f: max(f.warmup - 1, 2), "start_factor": lambda f: f.start_ratio}
-        return [
-            form("constant", **unfloored),
-            form("cosine", decay=decay),
-            form("linear", decay=decay),
-            *(form("wsd", decay=last, shape=shape) for shape in shapes),
-            form("polynomial", decay=decay, power=lambda f: f.power),
-            form("exponential", decay=decay),
-            form("inverse_sqrt", timescale=lambda f: f.timescale, **unfloored),
-            form("inverse_sqrt", timescale=lambda f: f.timescale),
-            *([form("step", milestones=list(features.drops), **stepped)] if features.drops else []),
-            form("step", every=lambda f: f.every, **stepped),
-            form("restarts", cycle_decay=lambda f: f.cycle_decay, **cycle),
-            *(form("onecycle", shape=shape, momentum=None, min_lr=lambda f: f.floor) for shape in shapes[:2]),
-            *(
-                form("phases", phases=partial(phases, rise, fall), start_factor=start)
-                for rise in shapes[:2]
-                for fall in shapes
-            ),
-            *(form("rangetest", mode=mode, **range_test) for mode in ("exp", "linear")),
-            *(
-                form(name, warmup_type=ramp, **late, **floor)
-                for ramp in ("log", "linear")
-                for name, floor in (
-                    ("deepspeed_cosine", {}),
-                    ("deepspeed_warmup", unfloored),
-                    ("deepspeed_decay", unfloored),
-                )
-            ),
-            form("maxtext", start_factor=0.0, schedule_steps=partial(schedule_steps, 1)),
-            form("maxtext_original", start_factor=0.0, schedule_steps=partial(schedule_steps, 0)),
-            form(
-                "maxtext_duplicate_peak", start_factor=0.0, schedule_steps=partial(schedule_steps, 1), **early
-            ),
-            form("inverse_sqrt", timescale=lambda f: f.timescale, decay=lambda f: max(last(f), 0)),
-        ]
-
-    def config(self, keys: Keys) -> Keys:
-        schedule = {"_target_": keys["schedule"].target, **changed_keys(keys["schedule"])}
-        epoch = {EPOCH: keys[EPOCH]} if f"{EPOCH}=" in _call(keys) else {}
-        return {"lr": tidy(keys["lr"]), "steps": keys["steps"], "schedule": schedule | epoch}
-
-    def json_extras(self, keys: Keys) -> Keys:
-        name, *own = schedule_overrides(keys["schedule"])
-        # A run that trains takes its epoch from its data.
-        epoch = ["dry_run=true", f"{EPOCH}={keys[EPOCH]}"] if f"{EPOCH}=" in _call(keys) else []
-        return {"overrides": [name, spell("lr", keys["lr"]), f"steps={keys['steps']}", *own, *epoch]}
-
-    def usage(self, keys: Keys) -> list[str]:
-        words = (f'"{x}"' if re.search(r"[\[{]", x) else x for x in self.json_extras(keys)["overrides"])
-        return [
-            f"To run it: python -m lrexp.run {' '.join(words)}",
-            f"In your own loop, with {spell('lr', keys['lr'])} in the optimizer: {_call(keys)}",
-        ]
-
 
 def _curve(keys: Keys) -> Curve:
     schedule: Schedule = keys["schedule"]
@@ -263,10 +161,6 @@ def _curve(keys: Keys) -> Curve:
         if EPOCH in error.problem:
             raise SettingError(error.settings, f"counts in epochs. Add --set {EPOCH}=N.") from error
         raise
-
-
-def _call(keys: Keys) -> str:
-    return constructor_call(keys["schedule"], RunLength(keys["steps"], keys[EPOCH]))
 
 
 def _nodes(node: object, path: Path = ()) -> Iterator[tuple[Path, str]]:

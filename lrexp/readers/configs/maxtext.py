@@ -1,17 +1,13 @@
 """A MaxText YAML config, traced without JAX."""
 
-import math
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from lrexp.analysis.features import Features
 from lrexp.compat.maxtext import create_learning_rate_schedule
 from lrexp.curves import values
 from lrexp.errors import IgnoredSetting, InputError
-from lrexp.readers.configs import ConfigSystem, Form, Keys, Rate, Resolved, Supplied, scalar
+from lrexp.readers.configs import ConfigSystem, Keys, Rate, Resolved, Supplied, scalar
 from lrexp.readers.parsing import yaml_text
 from lrexp.readers.parsing.text import read_text, reading
 from lrexp.readers.source import Source
@@ -38,7 +34,6 @@ class MaxText(ConfigSystem):
 
     name = "maxtext-config"
     title = "MaxText"
-    target = "maxtext"
     # Not `steps` or `learning_rate`, which many trainers have
     marks = (*OWN_KEYS, "base_config", "per_device_batch_size")
 
@@ -86,45 +81,6 @@ class MaxText(ConfigSystem):
         share, length = keys.get("warmup_steps_fraction"), keys[_stated_lengths(keys)[-1]]
         if share and share != 0.1 and share * length < 1:
             yield IgnoredSetting("warmup_steps_fraction", share, f"it is less than one step of {length}")
-
-    def forms(self, features: Features) -> list[Form]:
-        def keys(style: str | None, f: Features) -> Keys:
-            # The decay reaches the floor on the schedule's last step.
-            length = f.end + 1
-            keys: Keys = {
-                "steps": f.steps,
-                "learning_rate_schedule_steps": -1 if length == f.steps else length,
-                "learning_rate": f.peak,
-                "lr_schedule_type": "cosine" if style is None else "wsd",
-                "warmup_steps_fraction": _share(f.warmup, length),
-                "learning_rate_final_fraction": f.floor_ratio,
-            }
-            if style is None:
-                return keys
-            shares = [_share(steps, length) for steps in (f.warmup, length - f.decay_from)]
-            if sum(shares) > 1:
-                shares = [_share(steps, length, digits=16) for steps in (f.warmup, length - f.decay_from)]
-            if sum(shares) > 1:
-                raise InputError("its warm-up and its decay overlap")
-            wsd = {"wsd_decay_steps_fraction": shares[1], "wsd_decay_style": style}
-            return keys | {"warmup_steps_fraction": shares[0]} | wsd
-
-        def held(style: str | None, f: Features) -> Keys:
-            """A schedule that is exactly as long as the run, which is the usual way."""
-            return keys(style, replace(f, end=f.steps - 1))
-
-        return [partial(form, style) for form in (held, keys) for style in (None, "linear", "cosine")]
-
-    def config(self, keys: Keys) -> Keys:
-        return {key: keys[key] for key in KEYS if key in keys}
-
-
-def _share(steps: int, length: int, digits: int = 1) -> float:
-    """The shortest share of at least so many digits that MaxText turns into these steps. It rounds down."""
-    scales = (10**each for each in range(digits, 16))
-    shares = ((steps * scale // length + up) / scale for scale in scales for up in (0, 1))
-    tight = (steps / length, math.nextafter(steps / length, 2))
-    return next(share for share in (*shares, *tight) if int(length * share) == steps or share == tight[1])
 
 
 def _stated_lengths(keys: Keys) -> list[str]:

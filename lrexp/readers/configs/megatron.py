@@ -3,13 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from lrexp.analysis.features import Features
 from lrexp.curves import shapes, values
 from lrexp.errors import IgnoredSetting, SettingError
 from lrexp.readers.configs import (
     AUTO,
     ConfigSystem,
-    Form,
     Keys,
     Rate,
     Resolved,
@@ -52,7 +50,6 @@ class Megatron(ConfigSystem):
 
     name = "megatron-config"
     title = "Megatron"
-    target = "megatron"
     score = Score.CONFIG_KEYS + 4
     marks = (STYLE, FRACTION, *(f"{length}-{unit}" for length in LENGTHS for unit in ("iters", "samples")))
     defaults: Mapping[str, object] = {
@@ -145,30 +142,6 @@ class Megatron(ConfigSystem):
         for key, reason in reasons.items():
             if keys[key] != self.defaults[key]:
                 yield IgnoredSetting(key, keys[key], reason)
-
-    def forms(self, features: Features) -> list[Form]:
-        def form(style: str, wsd_style: str | None = None) -> Form:
-            def keys(f: Features) -> Keys:
-                flags: Keys = {**self.defaults, "train-iters": f.steps, "lr": f.peak, STYLE: style}
-                if f.warmup:
-                    flags |= {"lr-warmup-iters": f.warmup, "lr-warmup-init": f.start}
-                if style != "constant":
-                    flags |= {"min-lr": f.floor, "lr-decay-iters": None if f.end == f.steps else f.end}
-                if wsd_style:
-                    flags |= {"lr-wsd-decay-iters": f.end - f.decay_from, "lr-wsd-decay-style": wsd_style}
-                return flags
-
-            return keys
-
-        return [*map(form, STYLES[:-1]), *(form("WSD", shape) for shape in WSD_SHAPES)]
-
-    def config(self, keys: Keys) -> Keys:
-        # Those too, because pasting must replace what a script has
-        always = (STYLE, "min-lr") + (("lr-wsd-decay-style",) if keys[STYLE] == "WSD" else ())
-        return {key: value for key, value in keys.items() if value != self.defaults[key] or key in always}
-
-    def text(self, config: Keys) -> str:
-        return " \\\n".join(f"--{flag} {value}" for flag, value in config.items()) + "\n"
 
 
 def _has_warmup(keys: Keys) -> bool:

@@ -3,16 +3,13 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import Any
 
-from lrexp.analysis.features import Features
 from lrexp.curves import shapes, values
 from lrexp.errors import IgnoredSetting, InputError, SettingError
 from lrexp.readers.configs import (
     AUTO,
     ConfigSystem,
-    Form,
     Keys,
     Rate,
     Resolved,
@@ -41,6 +38,8 @@ SCHEDULES = {
     "rsqrt": (*WARMUP, *LATE_DECAY, "lr_stable_timescale"),
     "none": (),
 }
+# An older timm takes these for no scheduler at all, without a word.
+NEWER_SCHEDULES, NEWER_VERSION = ("constant", "wsd", "rsqrt"), "1.0.31"
 ALWAYS = ("sched", "sched_on_updates", "lr", "epochs", EPOCH)
 DECAY_SHAPES: dict[str, shapes.Shape] = {
     "linear": shapes.linear,
@@ -65,7 +64,7 @@ class Timm(ConfigSystem):
     """timm's keys. A schedule that moves once an epoch is traced in epochs, unless their steps are given."""
 
     name = "timm-config"
-    title = target = "timm"
+    title = "timm"
     # Not `warmup_epochs`, which Ultralytics' `args.yaml` has too
     marks = ("sched", "sched_on_updates", "lr_cycle_mul")
     defaults: Mapping[str, object] = {
@@ -155,75 +154,6 @@ class Timm(ConfigSystem):
         for key, reason in reasons.items():
             if keys[key] != self.defaults[key]:
                 yield IgnoredSetting(key, keys[key], reason)
-
-    def forms(self, features: Features) -> list[Form]:
-        per_epoch = features.steps_per_epoch or 1
-        on_updates = not features.staircase
-
-        def epochs(steps: float) -> int:
-            return round(steps / per_epoch)
-
-        def keys(f: Features, kind: str, **own: object) -> Keys:
-            shared = {"sched": kind, "sched_on_updates": on_updates, "lr": f.peak, EPOCH: per_epoch}
-            warmup = {"warmup_epochs": epochs(f.warmup), "epochs": max(epochs(f.steps), 1)}
-            start = {"warmup_lr": f.start} if epochs(f.warmup) else {}
-            return {**self.defaults, **shared, **warmup, **start, **own}
-
-        def decay(f: Features, kind: str, prefix: bool, **own: object) -> Keys:
-            end = min(epochs(f.end), epochs(f.steps))
-            lengths = {"epochs": end - prefix * epochs(f.warmup), "cooldown_epochs": epochs(f.steps) - end}
-            prefix = prefix and epochs(f.warmup) > 0
-            return keys(f, kind, warmup_prefix=prefix, min_lr=f.floor, **lengths | own)
-
-        def restarts(prefix: bool, f: Features) -> Keys:
-            cycles = {"lr_cycle_limit": math.ceil(f.cycles - 1e-9), "lr_cycle_mul": f.cycle_mul}
-            first = {"epochs": epochs(f.cycle + (0 if prefix else f.warmup)), "cooldown_epochs": 0}
-            return decay(f, "cosine", prefix, lr_cycle_decay=f.cycle_decay, **cycles | first)
-
-        def late(kind: str, shape: str) -> Form:
-            def form(f: Features) -> Keys:
-                scale = {"lr_stable_timescale": f.timescale / per_epoch} if kind == "rsqrt" else {}
-                last = max(min(epochs(f.end), epochs(f.steps)) - epochs(f.decay_from), 1)
-                return decay(f, kind, False, decay_epochs=last, lr_decay_fn=shape, **scale)
-
-            return form
-
-        def exponential(f: Features) -> Keys:
-            every = 1 / per_epoch if on_updates else 1
-            prefix = {"warmup_prefix": epochs(f.warmup) > 0, "epochs": epochs(f.steps) - epochs(f.warmup)}
-            return keys(f, "step", decay_epochs=every, decay_rate=f.gamma, **prefix)
-
-        def multistep(f: Features) -> Keys:
-            # timm drops the rate one update, or one epoch, before each milestone.
-            marks = [(step + (1 if on_updates else per_epoch)) / per_epoch for step in f.drops]
-            return keys(f, "multistep", decay_milestones=scalar([*map(str, marks)]), decay_rate=f.gamma)
-
-        return [
-            # `sched=constant` is recent, and a drop by a factor of 1 is the same in every version.
-            lambda f: keys(f, "step", decay_epochs=1, decay_rate=1),
-            lambda f: decay(f, "cosine", True),
-            lambda f: decay(f, "poly", True, decay_rate=f.power),
-            lambda f: keys(f, "step", decay_epochs=scalar(str(f.every / per_epoch)), decay_rate=f.gamma),
-            *([multistep] if features.drops else []),
-            *(partial(restarts, prefix) for prefix in (True, False) if features.cycles > 1),
-            lambda f: decay(f, "cosine", False),
-            lambda f: decay(f, "poly", False, decay_rate=f.power),
-            *(late("wsd", shape) for shape in ("linear", "cosine", "1-sqrt")),
-            late("rsqrt", "linear"),
-            exponential,
-        ]
-
-    def config(self, keys: Keys) -> Keys:
-        # Also those at their default, which differs between timm's versions
-        rare = ("lr_cycle_mul", "lr_cycle_decay", "lr_cycle_limit", "lr_k_decay")
-        used = [x for x in SCHEDULES[keys["sched"]] if x not in rare or keys[x] != self.defaults[x]]
-        return {key: keys[key] for key in self.defaults if key in (*ALWAYS, *used) and keys[key] is not None}
-
-    def usage(self, keys: Keys) -> list[str]:
-        return [
-            f"timm counts in epochs, so this holds only if your data has {EPOCH}={keys[EPOCH] or 1}. "
-            f"If it has not, translate with --set {EPOCH}=N."
-        ]
 
 
 def _steps_per_epoch(keys: Keys, supplied: Supplied) -> int | None:

@@ -8,13 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lrexp.analysis.features import Features
 from lrexp.curves import shapes, values
 from lrexp.errors import IgnoredSetting, InputError, SettingError, suggest
 from lrexp.readers.configs import (
     AUTO,
     ConfigSystem,
-    Form,
     Keys,
     Rate,
     Resolved,
@@ -72,7 +70,7 @@ class Transformers(ConfigSystem):
     """`TrainingArguments` keys in YAML or JSON, or as flags. Versions 4 and 5 are both understood."""
 
     name = "transformers-config"
-    title = target = "transformers"
+    title = "transformers"
     # Its JSON may have `train_batch_size`, as DeepSpeed's does.
     score = Score.CONFIG_KEYS + 1
     marks = (TYPE, KWARGS, "warmup_ratio", "num_train_epochs", "per_device_train_batch_size")
@@ -130,7 +128,7 @@ class Transformers(ConfigSystem):
         if "base_model" in config:
             keys |= _as_axolotl(keys, stated)
         elif "finetuning_type" in config and keys[TYPE] == "warmup_stable_decay":
-            rest = keys["max_steps"] - _warmup(keys)  # LLaMA-Factory's own defaults
+            rest = keys["max_steps"] - warmup_steps(keys)  # LLaMA-Factory's own defaults
             keys[KWARGS] = {"num_stable_steps": rest // 3, "num_decay_steps": rest - rest // 3} | keys[KWARGS]
         if keys[TYPE] == "cosine" and (ratio := keys["cosine_min_lr_ratio"]):
             keys |= {TYPE: "cosine_with_min_lr", KWARGS: {"min_lr_rate": ratio}, "cosine_min_lr_ratio": None}
@@ -156,7 +154,7 @@ class Transformers(ConfigSystem):
                 advice = suggest(key, TYPES[kind])
                 raise SettingError({f"{KWARGS}.{key}": value}, f"makes {kind} fail. {advice}")
         peak = values.positive("learning_rate", keys["learning_rate"])
-        factor = _factor(kind, keys["max_steps"], _warmup(keys), peak, TYPES[kind] | keys[KWARGS])
+        factor = _factor(kind, keys["max_steps"], warmup_steps(keys), peak, TYPES[kind] | keys[KWARGS])
         return [lambda step: peak * factor(step)]
 
     def ignored(self, keys: Keys) -> Iterator[IgnoredSetting]:
@@ -178,56 +176,11 @@ class Transformers(ConfigSystem):
         unused = {}
         if kwargs.get("decay_type", "cosine") != "cosine":
             unused["num_cycles"] = "it is only for decay_type=cosine"
-        if not _warmup(keys):
+        if not warmup_steps(keys):
             unused |= dict.fromkeys(("warmup_type", "warmup_lr_rate"), "there is no warm-up")
         for key, reason in unused.items():
             if key in TYPES[kind] and kwargs.get(key, TYPES[kind][key]) != TYPES[kind][key]:
                 yield IgnoredSetting(f"{KWARGS}.{key}", kwargs[key], reason)
-
-    def forms(self, features: Features) -> list[Form]:
-        def keys(f: Features, kind: str, **kwargs: object) -> Keys:
-            kwargs = {key: value for key, value in kwargs.items() if value != TYPES[kind][key]}
-            stated = {"learning_rate": f.peak, "max_steps": f.steps, "warmup_steps": f.warmup}
-            return {**self.defaults, **stated, TYPE: kind, KWARGS: kwargs}
-
-        def wsd(decay: str, warmup: str) -> Form:
-            return lambda f: keys(
-                f,
-                "warmup_stable_decay",
-                num_decay_steps=f.end - f.decay_from,
-                num_stable_steps=None if f.end == f.steps else f.decay_from - f.warmup,
-                decay_type=decay,
-                warmup_type=warmup,
-                min_lr_ratio=f.floor_ratio,
-            )
-
-        def cycles(f: Features) -> float:
-            return f.half_waves / 2
-
-        def ahead(f: Features, num_cycles: float) -> Keys:
-            """The only type that warms up from above 0. It reaches the peak on the warm-up's last step."""
-            kwargs = {"min_lr": f.floor, "warmup_lr_rate": f.start_ratio, "num_cycles": num_cycles}
-            return keys(f, "cosine_warmup_with_min_lr", **kwargs) | {"warmup_steps": f.warmup + 1}
-
-        return [
-            lambda f: keys(f, "constant_with_warmup" if f.warmup else "constant"),
-            lambda f: keys(f, "linear"),
-            lambda f: keys(f, "cosine"),
-            lambda f: keys(f, "cosine_with_min_lr", min_lr=f.floor),
-            lambda f: keys(f, "polynomial", lr_end=f.floor, power=f.power),
-            lambda f: keys(f, "inverse_sqrt", timescale=None if f.timescale == f.warmup else f.timescale),
-            lambda f: keys(f, "cosine_with_restarts", num_cycles=f.cycles),
-            *(wsd(decay, warmup) for warmup in ("linear", "cosine") for decay in WSD_SHAPES),
-            lambda f: keys(f, "cosine_with_min_lr", min_lr=f.floor, num_cycles=cycles(f)),
-            lambda f: ahead(f, 0.5),
-            # Its decay is a step shorter than the rest of the run, for which the cycles make up.
-            lambda f: ahead(f, 0.5 - 0.5 / max(1, f.steps - f.warmup)),
-        ]
-
-    def config(self, keys: Keys) -> Keys:
-        # In steps, which versions 4 and 5 both take
-        config = {key: keys[key] for key in ("learning_rate", "max_steps", TYPE)}
-        return config | {"warmup_steps": _warmup(keys)} | ({KWARGS: keys[KWARGS]} if keys[KWARGS] else {})
 
 
 def _fill_length(keys: Keys, supplied: Supplied) -> None:
@@ -293,7 +246,7 @@ def _deepspeed_notes(named: object, source: Source) -> Iterator[str]:
         )
 
 
-def _warmup(keys: Keys) -> int:
+def warmup_steps(keys: Keys) -> int:
     """The steps of the warm-up. A `warmup_steps` below 1 is a share of the run, and is rounded up."""
     given = values.non_negative("warmup_steps", keys["warmup_steps"])
     share = given or values.fraction("warmup_ratio", keys["warmup_ratio"])

@@ -1,4 +1,4 @@
-"""Finds the features with which one kind of schedule comes nearest to a trace."""
+"""A least-squares search for the features with which one kind of schedule comes nearest to a trace."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from lrexp.analysis.causes import TOLERANCE
-from lrexp.analysis.features import Features
 from lrexp.analysis.landmarks import Landmarks
 from lrexp.errors import InputError
 from lrexp.trace import Floats, Steps
+from lrexp.translation.features import Features, tidy
 
 # A gap below this share of the peak is the error of floating point.
 EXACT = 1e-12
@@ -66,6 +66,8 @@ class Search:
 
     def fitted(self, features: Features, names: Sequence[str], settle: bool = False) -> Features:
         """The features with these of them fitted. `settle` also tries each position's two neighbours."""
+        if self.matches(features):
+            return features
         best = self._descend(features, names)
         smooth = [name for name in names if name not in POSITIONS]
         for _ in range(MAX_ITERATIONS if settle else 0):
@@ -85,12 +87,15 @@ class Search:
         for name in names:
             value = getattr(features, name)
             slack = 1 if close else WORTH_MOVING if name in POSITIONS else WORTHWHILE
-            allowed = max(self.distance(features) * slack, self._tolerance / 100)
+            allowed = max(self.distance(features) * slack, self._tolerance / 4)
             if name in POSITIONS:
                 options = [getattr(self._first, name)]
             else:
                 smooth.remove(name)
-                options = [0.0] * (name != "peak") + [float(f"{value:.{digits}e}") for digits in range(15)]
+                # Most systems take the first rate as a share of the peak.
+                shares = _shortened(value / features.peak, 3) if name == "start" else []
+                options = [0.0] * (name != "peak") + [tidy(share * features.peak) for share in shares]
+                options += _shortened(value, 15)
             for option in dict.fromkeys(options):
                 tried = self._with(features, {name: option})
                 # Within a log's rounding, the other numbers can make up for this one.
@@ -154,7 +159,7 @@ class Search:
             tried = (self._with(features, values) for values in self._steps_downhill(features, names))
             better = next((each for each in tried if self._cost(each) < cost), features)
             features = better
-            if self._cost(better) > 0.999 * cost:
+            if self._cost(better) > 0.99 * cost:
                 break
         return features
 
@@ -181,6 +186,11 @@ class Search:
                     name: getattr(features, name) + share * amount * sizes[name]
                     for name, amount in zip(columns, solution, strict=True)
                 }
+
+
+def _shortened(number: float, digits: int) -> list[float]:
+    """The number with one significant digit, with two, and so on."""
+    return [float(f"{number:.{each}e}") for each in range(digits)]
 
 
 def _sample(marks: Landmarks, features: Features) -> Steps:
