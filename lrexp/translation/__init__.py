@@ -138,7 +138,7 @@ class Translation:
         if len(source.columns) > len(self.log.columns):
             yield f"Only {source.columns[0]} is translated, the highest group. Choose another with --column."
         if source.trace.length is None:
-            yield f"The log states no length. It is taken to be {pluralize(done, unit)}: give --steps N if not."
+            yield f"It states no length, and is taken to have {pluralize(done, unit)}. Give --steps N if not."
         if not self.states_length:
             yield f"The config does not hold the run's length. To read it again, add --steps {done}."
 
@@ -188,4 +188,4 @@ def reproduction(found: Check) -> Fitted | None:
 
 def percent(share: float) -> str:
     """A share in percent, with two digits or as a whole number: 0.053%, 5.5%, 100%."""
-    return f"{np.format_float_positional(share * 100, 2, fractional=False, trim='-') if share < 0.1 else round(share * 100)}%"
+    return f"{share:.0%}" if share >= 0.0995 else f"{share * 100:.2g}%"

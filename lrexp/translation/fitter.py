@@ -1,4 +1,4 @@
-"""Fits a system's keys to the rates of a checked log or config. `translate` and "Reproduce it" both use it."""
+"""Fits a system's keys to the rates of a checked log or config, for `translate` and for "Reproduce it"."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -115,8 +115,8 @@ def _attempts(found: Check, trace: Trace, target: Target) -> Iterator[Fitted]:
                 and marks.peak < (1 - PEAK_TOLERANCE) * _top(features, marks)
             ):
                 raise InputError(
-                    f"It begins at {log.unit} {begins:,}, in its decay, and so shows neither the peak nor the "
-                    "warm-up. Name a log of the run's start, or its config."
+                    f"It begins at {log.unit} {begins:,}, in its decay, and so shows neither the peak nor "
+                    "the warm-up. Name a log of the run's start, or its config."
                 )
             yield replace(fitted, late_start=begins if is_late else None)
     # A config with keys that have no effect is kept only if no other matches.

@@ -107,7 +107,8 @@ def _code(keys: Keys) -> str:
     else:
         listed = "".join(f"        {call},\n" for call in calls)
         milestones = list(accumulate(piece.steps for piece in pieces[:-1]))
-        body = f"scheduler = SequentialLR(\n    optimizer,\n    [\n{listed}    ],\n    milestones={milestones},\n)"
+        arguments = f"    optimizer,\n    [\n{listed}    ],\n    milestones={milestones},\n"
+        body = f"scheduler = SequentialLR(\n{arguments})"
     classes = ", ".join(sorted(set(re.findall(r"\b([A-Z]\w+)\(", body))))
     return (
         f"# For an optimizer with lr={tidy(keys['lr'])}. Call scheduler.step() {keys['steps']:,} times.\n"
