@@ -28,6 +28,7 @@ ORIGIN = "origin.json"
 BASELINE_NOTES = "baselines.json"
 BASELINE_TRACES = "baselines.npz"
 NOTES = "notes.json"
+PROGRAM = "program.json"
 CHECKPOINT = "checkpoint.pt"
 STABLE = "stable.pt"
 # The result is last, because a folder that has one is taken for finished.
@@ -39,6 +40,7 @@ OUTPUTS = (
     BASELINE_NOTES,
     BASELINE_TRACES,
     NOTES,
+    PROGRAM,
     CHECKPOINT,
     STABLE,
     RESULT,
@@ -97,7 +99,7 @@ class RunFolder:
         write_json(self.path / ORIGIN, formats.JOB_SPEC, asdict(spec))
 
     def spec(self) -> JobSpec:
-        return read_json(self.path / ORIGIN, formats.JOB_SPEC, lambda stored: JobSpec(**stored))
+        return read_json(self.path / ORIGIN, formats.JOB_SPEC, JobSpec.from_stored)
 
     def write_notes(self, notes: Notes) -> None:
         write_json(self.path / NOTES, formats.NOTES, asdict(notes))
