@@ -64,13 +64,15 @@ def step_through(scheduler: LRScheduler, optimizer: Optimizer, steps: int) -> "a
     The optimizer may be stepped too, so its parameters must have no gradients.
     """
     # Other people's schedulers may watch their optimizer. Ours need not, and its step is the slow part.
-    watches_optimizer = not is_built_in(scheduler)
+    built_in = scheduler if is_built_in(scheduler) else None
     rates = array("d")
     for _ in range(steps):
         rates.extend(used_rates(optimizer))
-        if watches_optimizer:
+        if built_in:
+            built_in.seek(built_in.last_epoch + 1)
+        else:
             optimizer.step()
-        step_scheduler(scheduler)
+            step_scheduler(scheduler)
     return rates
 
 
