@@ -9,10 +9,10 @@ from lrexp.config import defaults
 from lrexp.config.build import schedule_warnings
 from lrexp.config.overrides import LENGTHS
 from lrexp.curves.resizing import jump
-from lrexp.errors import DecayEnded, InputError, SettingError, spell
+from lrexp.errors import DecayEnded, InputError, NothingToTrain, SettingError, spell
 from lrexp.stepping.tracing import as_trace, is_built_in, used_rates
-from lrexp.store.commands import key_of, resume_override, shell_word, shown_path
-from lrexp.store.records import BOOKKEEPING, JobSpec
+from lrexp.store.commands import resume_override, shell_word, shown_path
+from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import STABLE
 from lrexp.tasks.task import is_iterable
 from lrexp.trace import Trace
@@ -30,14 +30,16 @@ def resume(point: ResumePoint, state: TrainState, spec: JobSpec) -> list[str]:
     if cause := _other_kind(point.spec, spec) or checkpoint.mismatch(point.checkpoint, state):
         raise InputError(f"Cannot resume from {point.path}: {cause}. Undo that, or start a new run.")
     _check_length(point, spec, state.length.total_steps, changes)
-    with schedule_warnings() as caught:
-        checkpoint.restore_progress(point.checkpoint, state)
+    try:
+        with schedule_warnings() as caught:
+            checkpoint.restore_progress(point.checkpoint, state)
+    except NothingToTrain as error:
+        raise InputError(_decay_ended(point, state.length.total_steps)) from error
     if any(isinstance(warning, DecayEnded) for warning in caught):
         raise InputError(_decay_ended(point, state.length.total_steps))
     warnings = list(map(str, caught))
     if not checkpoint.loads_scheduler(point.checkpoint, state) and "lr" not in changes:
         warnings += _rate_jump(point, state)
-    warnings += _edited_in_files(point.spec, spec)
     had_workers = point.spec.value("workers") or 0
     if is_iterable(state.task.train) and bool(had_workers) != bool(state.config.workers):
         warnings.append(
@@ -63,18 +65,6 @@ def changed_at(point: ResumePoint, state: TrainState, spec: JobSpec, from_start:
     if same_rates:
         return {key: at for key, at in found.items() if key not in RATE_KEYS}
     return found if found.keys() & RATE_KEYS else found | {"schedule": step}
-
-
-def _edited_in_files(old: JobSpec, new: JobSpec) -> list[str]:
-    """Warnings for values that have changed in a config file, which unlike an override is not inherited."""
-    retyped = {key_of(override) for override in set(old.overrides) ^ set(new.overrides)}
-    now = new.leaves()
-    return [
-        f"{spell(key, value)} has become {spell(key, now[key])} in a config file. To keep it, type it."
-        for key, value in old.leaves().items()
-        if now.get(key, value) != value
-        and not any(f"{key}.".startswith(f"{each}.") for each in (*retyped, *BOOKKEEPING))
-    ]
 
 
 def _other_kind(old: JobSpec, new: JobSpec) -> str | None:

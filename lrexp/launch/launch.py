@@ -1,6 +1,5 @@
 """One command of `python -m lrexp.run`, which makes a `Job` of each config that Hydra composes."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,12 +10,15 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from lrexp.config.job_config import JobConfig
+from lrexp.config.origins import Origins, plain
+from lrexp.execution import terminal
 from lrexp.execution.job import Job
 from lrexp.execution.resumed_sweep import ResumedSweep
 from lrexp.execution.run import run_job
 from lrexp.execution.slots import Slot
 from lrexp.execution.task_job import TaskJob
 from lrexp.launch.workers import share_machine
+from lrexp.store.commands import key_of
 from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import RunFolder
 from lrexp.store.sweep_folder import LaunchSpec
@@ -34,8 +36,15 @@ class Launch:
     # The folders that it reads checkpoints from, and so must not write to
     resumed_folders: list[Path]
     resumed_sweep: ResumedSweep | None
+    origins: Origins
     # Where the command was typed
     cwd: Path = field(default_factory=Path.cwd)
+
+    @property
+    def files_may_set_mode(self) -> bool:
+        """False if the config is made of files that are known not to set `hydra.mode`."""
+        keys = set(map(key_of, self.hydra_arguments))
+        return bool(self.spec.flags or keys & {"experiment", "hydra.mode", "hydra.searchpath", "hydra"})
 
     def __call__(self, cfg: DictConfig) -> float:
         """Runs one job by itself, and returns what a sweeper should minimise."""
@@ -44,6 +53,7 @@ class Launch:
         # Unresolved: `${steps}` has no value yet, and may get another when the run is resumed.
         overrides = cast(list[str], OmegaConf.to_container(hydra.overrides.task))
         job = self.job(cfg, Path(hydra.runtime.output_dir), overrides, hydra.runtime.choices, number)
+        record_config(job, cfg)
         run_job(job, Slot(worker=None if number is None else share_machine(hydra.launcher, number)))
         return job.cost()
 
@@ -56,10 +66,19 @@ class Launch:
         number: int | None,
     ) -> Job:
         """The job of a composed config. `choices` has each group's option, and `number` is for a sweep."""
-        # Through JSON, so that it equals what is read back from a file
-        config = json.loads(json.dumps(OmegaConf.to_container(cfg), default=str), parse_constant=str)
-        if str(config.get("lr")).startswith("${lrexp."):  # a task's default, by which sweeps are joined
-            config["lr"] = cfg.lr
-        groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
-        spec = JobSpec(self.spec.flags, list(overrides), groups, config, self.spec.id, number)
+        cfg, spec, notes = self.origins.settle(cfg, self.job_spec(overrides, choices, number))
+        terminal.note_once(self.spec.id, notes)
         return TaskJob(JobConfig(cfg), RunFolder(folder), spec, self.resumed_sweep, self.cwd)
+
+    def job_spec(self, overrides: Sequence[str], choices: Mapping[str, str], number: int | None) -> JobSpec:
+        """How a job was asked for, without its config."""
+        groups = {group: option for group, option in choices.items() if not group.startswith("hydra/")}
+        spec = self.spec
+        return JobSpec(spec.flags, list(overrides), groups, {}, spec.id, number, program=spec.program)
+
+
+def record_config(job: Job, composed: DictConfig) -> None:
+    """Corrects the `config.yaml` that Hydra has written, if the job's values are not those `composed`."""
+    subdir = HydraConfig.get().output_subdir
+    if subdir is not None and plain(job.config.cfg) != plain(composed):
+        OmegaConf.save(job.config.cfg, job.folder.path / subdir / "config.yaml")

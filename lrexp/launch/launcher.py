@@ -13,7 +13,7 @@ from lrexp.errors import InputError
 from lrexp.execution import run
 from lrexp.execution.job import Job
 from lrexp.launch.composing import Composer
-from lrexp.launch.launch import Launch
+from lrexp.launch.launch import Launch, record_config
 from lrexp.store.claims import SHARED_FOLDER, job_locked
 
 
@@ -23,7 +23,7 @@ def run_jobs(
     """Runs a job for each list of overrides, numbered from `first`. `launch` is Hydra's task function."""
     if not isinstance(launch, Launch):
         raise InputError("lrexp's launcher runs only the jobs of lrexp.run. Use hydra/launcher=basic.")
-    composer = Composer(context, sweep, launch)
+    composer = Composer(sweep, launch)
     # All of them first, so that a mistake in the last stops the sweep before it trains.
     jobs = [composer.job(each, number) for number, each in enumerate(overrides, start=first)]
     if len({job.folder for job in jobs}) < len(jobs):
@@ -56,6 +56,7 @@ def _within_hydra(job: Job, composer: Composer, context: HydraContext, action: C
     """Calls the action in the directory, environment, logging and callbacks that Hydra gives the job."""
 
     def task_function(cfg: DictConfig) -> float:
+        record_config(job, cfg)
         action()
         return job.cost()
 
