@@ -14,9 +14,12 @@ from lrexp.readers.parsing.names import (
     EPOCH_NAMES,
     EPOCH_TOTAL_NAMES,
     PHASE_NAMES,
+    RATE_WORD,
     STEP_NAMES,
     STEP_TOTAL_NAMES,
+    is_plain_rate,
     is_rate,
+    is_rate_setting,
     listed,
     metric_name,
     numbers_rows,
@@ -24,12 +27,11 @@ from lrexp.readers.parsing.names import (
     run_name,
     short_name,
 )
+from lrexp.readers.parsing.text import NoRates
 
 # The parameter groups of one optimizer share what these match.
-GROUPED = re.compile(r"(lr)(?:_\d+)?|(lr-[^/]+)(?:/.*)?|(.*[/_]?lr)[/_]?(?:pg|group|param_group)?_?\d+")
-# A setting of the schedule that is logged beside the rate, such as `base_lr` and `train_min_lr`
-SETTING = re.compile(
-    r"(?<![a-z])(base|min|max|init|initial|peak|final|scale|mult|decay|factor|warmup)(?![a-z])"
+GROUPED = re.compile(
+    rf"(lr)(?:_\d+)?|(lr-[^/]+)(?:/.*)?|(.*[/_]?lr)[/_]?(?:pg|group|param_group)?_?\d+|(.*{RATE_WORD})/.+"
 )
 
 
@@ -52,7 +54,7 @@ def choose_layout(
     `step` is the column of the steps, if it is not to be found by its name.
     """
     names = [name for name in table.names if name]
-    rates = _groups(table, main_rates(candidates)) if column is None else [pick(names, column)]
+    rates = _groups(table, main_rates(table, candidates)) if column is None else [pick(names, column)]
     counters = table.counters or find_counters(_without_idle_steps(table, names, rates[0]), rates)
     counters = replace(counters, step=step or counters.step)
     counts = Counter(name.lower() for name in names)
@@ -76,9 +78,15 @@ def find_counters(names: Sequence[str], rates: Sequence[str]) -> Counters:
     )
 
 
-def main_rates(names: Sequence[str]) -> list[str]:
+def main_rates(table: LogTable, names: Sequence[str]) -> list[str]:
     """The names of rates without those of settings, unless there are no others."""
-    return [name for name in names if not SETTING.search(metric_name(name))] or list(names)
+    rates = [name for name in names if not is_rate_setting(name)]
+    if not 0 < len(rates) < len(names) or not one_optimizer(names):
+        return rates or list(names)
+    # Beside `lr/head`, `lr/base` is a parameter group, unless it alone is constant.
+    columns = {name: table.read([LooseColumn(name)])[name] for name in names}
+    changing = [name for name, x in columns.items() if len(np.unique(x.values[x.present])) > 1]
+    return [name for name in names if name in rates or name in changing or not changing]
 
 
 def one_optimizer(rates: Sequence[str]) -> bool:
@@ -123,11 +131,11 @@ def _groups(table: LogTable, rates: Sequence[str]) -> list[str]:
     """The rates in the order of their parameter groups. Refuses none, and those of several optimizers."""
     if not rates:
         names = [name for name in table.names if name]
-        raise InputError(f"it has no rates. If one of {listed(names)} holds them, name it with --column")
+        raise NoRates(f"it has no rates. If one of {listed(names)} holds them, name it with --column")
     if one_optimizer(rates):
         return sorted(rates, key=group_number)
     if len(set(map(run_name, rates))) == 1:
-        plain = [name for name in rates if metric_name(name) in ("lr", "learning_rate")]
+        plain = list(filter(is_plain_rate, rates))
         if len(plain) == 1:
             return plain
         if _are_copies(table, rates):

@@ -5,9 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from lrexp.analysis.fitting.fit import fit_piecewise
-from lrexp.analysis.fitting.piecewise import PiecewiseFit
 from lrexp.readers.columns import Layout, metric_columns
+from lrexp.readers.extrapolation import warmup_origin
 from lrexp.readers.parsing.log_table import LogTable
 from lrexp.readers.rows import read_rows
 from lrexp.trace import Floats, RateLog, Steps, at_rows, last_of_each
@@ -44,7 +43,7 @@ class Numbering:
             return from_one(log)
         if first > 1 and not self.exported:
             return log
-        start = warmup_origin(fit_piecewise(log.trace))
+        start = warmup_origin(log.trace)
         if start == 1 or (first == 1 and start != 0):
             return from_one(log).noting("It numbers the first update 1, which is step 0 here.")
         return log
@@ -82,7 +81,7 @@ def read_log(name: str, table: LogTable, layout: Layout, numbering: Numbering) -
         log = from_one(log) if log.trace.steps[0] == 1 else log
         log = replace(log, unit="epoch", epoch_ends=numbering.epoch_ends)
     elif numbering.not_updates is not None:
-        log = log.noting(numbering.not_updates)
+        log = replace(log, steps_assumed=True).noting(numbering.not_updates)
     elif rows.counted == "rows":
         log = numbering.from_rows(log)
     else:
@@ -111,11 +110,6 @@ def from_next_rates(log: RateLog, done: int) -> RateLog:
     trace = at_rows(log.trace, slice(kept))
     log = log.with_rows(trace, "with a rate that no update used")
     return replace(log, done=max(done, int(trace.steps[-1]) + 1))
-
-
-def warmup_origin(fitted: PiecewiseFit | None) -> int | None:
-    """The step at which the fitted warm-up has a rate of 0, if it shows one."""
-    return None if fitted is None or fitted.first.ramp is None else fitted.first.ramp.zero_step
 
 
 def _steps_per_epoch(steps: Steps, epochs: Floats) -> int | None:

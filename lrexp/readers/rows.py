@@ -13,6 +13,7 @@ from lrexp.readers.parsing.cells import Column, LooseColumn, Numbers, PhaseColum
 from lrexp.readers.parsing.log_table import LogTable
 from lrexp.readers.parsing.names import VALIDATION
 from lrexp.readers.parsing.runs import choose_run
+from lrexp.readers.parsing.text import NoRates
 from lrexp.trace import Floats, Series, Steps, Trace, last_of_each
 
 MAX_STEP = 10**15
@@ -75,7 +76,7 @@ def read_rows(table: LogTable, layout: Layout) -> Rows:
     metrics = {}
     if layout.metrics:
         steps = _metric_steps(counts.values, numbered, run.foreign)
-        metrics = _metrics(steps, {name: numbers[name] for name in layout.metrics}, validation)
+        metrics = metric_series(steps, {name: numbers[name] for name in layout.metrics}, validation)
     values = {name: numbers[name].values[rows] for name in beside if name != counters.step}
     return Rows(
         trace,
@@ -110,7 +111,7 @@ def _without_renaming(rates: dict[str, Numbers]) -> dict[str, Numbers]:
 
 def _refuse_empty(rates: Numbers, name: str) -> None:
     if not rates.present.any():
-        raise InputError(
+        raise (NoRates if len(rates.values) else InputError)(
             f"it has no rates: its column {name} is empty"
             if len(rates.values)
             else "it has a header but no rows"
@@ -153,7 +154,7 @@ def _metric_steps(numbers: Floats, rated: Steps, foreign: Steps) -> Floats:
     return steps
 
 
-def _metrics(
+def metric_series(
     steps: Floats, columns: Mapping[str, Numbers], validation: NDArray[np.bool_]
 ) -> dict[str, Series]:
     """Each column that has numbers, by step. On the rows of validation, `loss` is named `val/loss`."""

@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from lrexp.errors import InputError
 from lrexp.readers.parsing import console, delimited, events, json_text, records
 from lrexp.readers.parsing.log_table import LogTable
 from lrexp.readers.parsing.names import HasRates
 from lrexp.readers.parsing.text import read_text
+from lrexp.trace import Stated
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,11 @@ class Source:
     pattern: str | None = None
     # Says whether some format takes one of these keys for its steps
     has_steps: Callable[[Sequence[str]], bool] = lambda names: False
+    # Where no rates are needed, says whether one of these names makes a line a header
+    has_metrics: HasRates = lambda names: False
+    # What the run printed, where the file only holds that, as a notebook does
+    printed: str | None = None
+    stated: Stated = field(default_factory=Stated)
 
     def keeps(self, names: Sequence[str]) -> bool:
         """True if the values of one of these keys are needed."""
@@ -43,6 +48,8 @@ class Source:
     @cached_property
     def text(self) -> str:
         """Its text. Empty for event files."""
+        if self.printed is not None:
+            return self.printed
         return "" if self.event_files else read_text(self.path)
 
     @property
@@ -53,12 +60,13 @@ class Source:
     @property
     def json_error(self) -> str | None:
         """What is wrong with it, if it starts like a JSON document and is not valid."""
-        return self._json[1]
+        return None if self._json[1] is None else str(self._json[1])
 
     @cached_property
     def truncated_document(self) -> object:
         """What is left of its value, if it is a JSON document whose end is cut off. Otherwise None."""
-        return None if self.json_error is None else json_text.parse_truncated(self.text)
+        error = self._json[1]
+        return json_text.parse_cut_off(self.text) if error and json_text.is_cut_off(error) else None
 
     @property
     def free_text(self) -> str:
@@ -90,18 +98,20 @@ class Source:
         return console.console_table(text, self.column, self.with_metrics)
 
     @cached_property
-    def _json(self) -> tuple[object, str | None]:
+    def _json(self) -> tuple[object, json.JSONDecodeError | None]:
         if not json_text.starts_like_document(self.text):
             return None, None
         try:
             document = json_text.parse_document(self.text)
         except json.JSONDecodeError as error:
-            return None, str(error)
-        if not isinstance(document, list | dict):
-            raise InputError("it has no rates")
+            return None, error
         return document, None
 
     @cached_property
     def _header(self) -> delimited.Header | None:
         is_json = self.document is not None or self.json_error is not None
-        return None if is_json else delimited.find_header(self.text, self.has_rates)
+        return (
+            None
+            if is_json
+            else delimited.find_header(self.text, lambda x: self.has_rates(x) or self.has_metrics(x))
+        )

@@ -1,8 +1,10 @@
 """Reads the rates in any log, config or run folder, with the reader that recognises its content."""
 
 import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -13,13 +15,15 @@ from lrexp.errors import InputError, ScheduleWarning
 from lrexp.readers import configs, folders, logs
 from lrexp.readers.configs import ConfigSystem, Supplied
 from lrexp.readers.logs import Export, LineFormat, LogFormat
+from lrexp.readers.metrics import MetricLog, read_metrics
+from lrexp.readers.parsing import notebooks
 from lrexp.readers.parsing.lines import pattern_help
-from lrexp.readers.parsing.names import is_named, listed
-from lrexp.readers.parsing.text import reading
+from lrexp.readers.parsing.names import is_metric, is_named, listed
+from lrexp.readers.parsing.text import NoRates, reading
 from lrexp.readers.reader import Reader, Score, readers_in
 from lrexp.readers.source import Source
-from lrexp.readers.stated import with_stated
-from lrexp.trace import RateLog, Trace
+from lrexp.readers.stated import ARGUMENT_FILES, stated_arguments, with_stated
+from lrexp.trace import RateLog, Stated, Trace
 
 Kind = TypeVar("Kind", bound=Reader)
 
@@ -88,16 +92,56 @@ def load(
     path = Path(source)
     with reading(path):
         if path.is_dir():
-            path = _only_log(path)
+            path = _only_log(path, need_rates=True)
     with reading(path):
         has_rates = partial(_has_rates, column)
-        opened = Source(path, column, has_rates, with_metrics, pattern, _has_steps)
+        opened = _unwrapped(Source(path, column, has_rates, with_metrics, pattern, _has_steps))
         return _read(opened, supplied or Supplied())
 
 
-def find_logs(folder: Path) -> list[Path]:
+def load_metrics(source: str | os.PathLike[str]) -> MetricLog:
+    """The losses and scores in a log or in a run's folder, which need not have any learning rate."""
+    path = Path(source)
+    with reading(path):
+        if path.is_dir():
+            path = _only_log(path, need_rates=False)
+    with reading(path):
+        opened = _unwrapped(
+            Source(path, None, partial(_has_rates, None), with_metrics=True, has_metrics=_has_metrics)
+        )
+        log = read_metrics(opened)
+        return replace(log, stated=Stated(stated_arguments(path, opened.text)[0]))
+
+
+def find_logs(folder: Path, need_rates: bool = True) -> list[Path]:
     """The log of each run in or below a folder. Each is a file, or a folder of event files."""
-    return folders.find_logs(folder, FOLDER_LOGS, _is_log)
+    return folders.find_logs(folder, FOLDER_LOGS, _is_log if need_rates else _is_log_of_metrics)
+
+
+def exists(path: Path) -> bool:
+    """True if the path names a file, a folder, or a run in one of those."""
+    return path.exists()
+
+
+def _unwrapped(source: Source) -> Source:
+    if not re.match(notebooks.START, source.text):
+        return source
+    document = source.document or source.truncated_document
+    if document is None:
+        raise InputError(f"it is a damaged notebook: {source.json_error}")
+    return replace(source, printed=notebooks.printed_text(document))
+
+
+def _is_log_of_metrics(path: Path) -> bool:
+    """True if the file is a log with rates, or has a loss or a score."""
+    try:
+        return path.name not in ARGUMENT_FILES and any(map(is_metric, load_metrics(path).metrics))
+    except InputError:
+        return _is_log(path)
+
+
+def _has_metrics(names: Sequence[str]) -> bool:
+    return any(is_metric(name) and not re.search("[=:]", name) for name in names)
 
 
 def titles(readers: Sequence[Reader]) -> str:
@@ -106,9 +150,9 @@ def titles(readers: Sequence[Reader]) -> str:
     return f"{', '.join(most)} or {last}" if most else last
 
 
-def _only_log(folder: Path) -> Path:
+def _only_log(folder: Path, need_rates: bool) -> Path:
     """The log that a folder stands for."""
-    found = find_logs(folder)
+    found = find_logs(folder, need_rates)
     if not found:
         if config := next((name for name in FOLDER_CONFIGS if (folder / name).is_file()), None):
             raise InputError(f"it holds no log with rates. For what the run planned, name {folder / config}")
@@ -147,10 +191,12 @@ def _best(readers: Sequence[Kind], source: Source) -> Kind:
     for reader in sorted(readers, key=attrgetter("score"), reverse=True):
         if reader.detect(source):
             return reader
-    if source.json_error is not None and not source.text.lstrip().startswith("{'"):
+    # Printed lines may start with a dict, or with a line of JSON.
+    is_printed = source.text.lstrip().startswith("{'") or str(source.json_error).startswith("Extra data")
+    if source.json_error is not None and not is_printed:
         raise InputError(f"it is not valid JSON: {source.json_error}")
     line_formats = [each for each in LOG_FORMATS if isinstance(each, LineFormat)]
-    raise InputError(
+    raise NoRates(
         f"it has no rates. It is no table with a header, no JSON, no {titles(line_formats)} log "
         f"and no {titles(CONFIG_SYSTEMS)} config. {pattern_help(source.text)}"
     )
@@ -163,7 +209,7 @@ def _refuse_unknown_object(log_format: LogFormat, source: Source) -> None:
     table = log_format.table(source)
     if table.kind != "json" and log_format.layout(table, source.column).counters.step is None:
         files = ", no ".join(name for name in FOLDER_LOGS if name.endswith(".json"))
-        raise InputError(f"it is one JSON object, but no {files} and no {titles(CONFIG_SYSTEMS)} config")
+        raise NoRates(f"it is one JSON object, but no {files} and no {titles(CONFIG_SYSTEMS)} config")
 
 
 def _has_rates(column: str | None, names: Sequence[str]) -> bool:

@@ -15,6 +15,7 @@ from statistics import median
 
 from lrexp.errors import InputError
 from lrexp.readers.parsing import yaml_text
+from lrexp.readers.parsing.names import RATE_WORD
 from lrexp.readers.parsing.text import read_text
 from lrexp.trace import RateLog, Stated
 
@@ -58,7 +59,7 @@ ONE_PAIR = re.compile(
 # A line under which further arguments are nested
 SECTION = re.compile(rf"""['"]?(?P<key>{KEY})['"]?(?::$| ?[:=] ?(?:dict\(|[\[{{]))""")
 
-RATE = re.compile(rf"(?:lr|learning.rate)[\w/]*['\"]?[ :=\[]+({NUMBER})")
+RATE = re.compile(rf"{RATE_WORD}[\w/]*['\"]?[ :=\[]+({NUMBER})")
 ETA = re.compile(
     r"(?<![a-z])(?:eta|remaining)(?:_seconds|_time)?['\"]?[ :=]+['\"]?(?:(?P<days>\d+) days?, )?"
     rf"(?P<time>\d+:\d\d(?::\d\d)?|{NUMBER}(?=[,}}]))"
@@ -73,16 +74,21 @@ CLOSING_WORDS = re.compile(
 
 def with_stated(log: RateLog, path: Path, text: str) -> RateLog:
     """The log with what its `text` and the files beside it state. What its reader has filled in wins."""
+    arguments, notes = stated_arguments(path, text)
+    arguments = flattened({**arguments, **log.stated.arguments})
+    stated = _with_progress(log, text[-WINDOW:].lower())
+    return replace(log, path=path, stated=replace(stated, arguments=arguments)).noting(*notes)
+
+
+def stated_arguments(path: Path, text: str) -> tuple[dict[str, str], list[str]]:
+    """The arguments in a log's `text` and in the files beside it, and a note on each unreadable file."""
     arguments, notes = {}, []
     for file in reversed(argument_files(path)):
         try:
             arguments.update(file_arguments(file))
         except (InputError, OSError, ValueError, RecursionError):
             notes.append(f"{file.name} beside it cannot be read, so its arguments are left out.")
-    arguments.update(printed_arguments(text))
-    arguments.update(log.stated.arguments)
-    stated = _with_progress(log, text[-WINDOW:].lower())
-    return replace(log, path=path, stated=replace(stated, arguments=flattened(arguments))).noting(*notes)
+    return flattened({**arguments, **printed_arguments(text)}), notes
 
 
 def flattened(arguments: Mapping[str, object]) -> dict[str, str]:

@@ -250,8 +250,9 @@ def test_a_kaggle_notebooks_log_is_read_as_what_it_printed(saved):
     text = printed(BY_STEP["tqdm"])
     pieces = [{"stream_name": "stdout", "time": 1.5, "data": text[at : at + 50]} for at in range(0, 2000, 50)]
     assert read(saved(json.dumps(pieces))).rates[0].tolist() == RATES
-    with pytest.raises(InputError, match="Kaggle notebook's log, but is damaged"):
-        read(saved(json.dumps(pieces)[:-9]))
+    assert read(saved(json.dumps(pieces[:15])[:-9])).rates[0].tolist() == RATES[: text[:700].count("]")]
+    with pytest.raises(InputError, match="it is a damaged notebook"):
+        read(saved(json.dumps(pieces).replace('"time":', '"time"', 1)))
 
 
 def test_a_bars_stale_last_rate_does_not_end_the_warmup(saved):

@@ -239,3 +239,26 @@ class TestEvents:
         monkeypatch.setitem(sys.modules, "tensorboard.util.tensor_util", None)
         with pytest.raises(InputError, match=r"lrexp\[tensorboard\]"):
             read(folder)
+
+
+@pytest.mark.parametrize("optimizer", ["lr-AdamW", "lr"])
+@pytest.mark.parametrize("groups", [("base", "head"), ("decay", "no_decay"), ("head", "no_decay", "final")])
+def test_lightnings_groups_may_be_named_like_settings(optimizer, groups, saved):
+    names = tuple(f"{optimizer}/{group}" for group in groups)
+    rates = [[(group + 1) / step for step in (1, 2)] for group in range(len(groups))]
+    rows = [(step, 0.9, *(each[step] for each in rates)) for step in (0, 1)]
+    log = load(saved(table(",".join(["step", f"{names[0]}-momentum", *names]), rows)))
+    assert (log.columns, log.trace.rates.tolist()) == (names, rates)
+
+
+def test_a_constant_beside_the_rate_is_no_group(saved):
+    assert load(saved("step,lr/base,lr/now\n0,0.5,0.2\n1,0.5,0.1\n")).columns == ("lr/now",)
+
+
+@pytest.mark.parametrize("name", ["lr_scale", "lr_mult", "lr_decay"])
+@pytest.mark.parametrize("form", ["step,{0}\n1,0.5\n2,0.4\n", "step 1 {0} 0.5\nstep 2 {0} 0.4\n"])
+def test_a_factor_is_no_rate_in_a_table_or_in_a_line(name, form, saved):
+    path = saved(form.format(name))
+    with pytest.raises(InputError, match="it has no rates"):
+        read(path)
+    assert read(path, column=name).rates.tolist() == [[0.5, 0.4]]

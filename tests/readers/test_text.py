@@ -2,50 +2,69 @@
 
 import gzip
 import lzma
+import os
+import sys
+import tracemalloc
+import zlib
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
 import lrexp
-from lrexp.readers.parsing.text import LOG_ENCODINGS, decode
+from lrexp.errors import InputError
+from lrexp.readers.parsing.text import read_text
 
 SHAKESPEARE = (Path(lrexp.__file__).parent / "tasks/data/shakespeare.txt.xz").read_bytes()
 RUSSIAN = "Все счастливые семьи похожи друг на друга, каждая несчастливая семья несчастлива по-своему.\n" * 9  # noqa: RUF001
 
 
-@pytest.mark.parametrize("encodings", [None, LOG_ENCODINGS])
-@settings(max_examples=40)
-@given(text=st.text().filter(lambda text: not text.startswith(("\ufeff", "+/v"))))
-@example(text="é")
-@example(text="# coding: latin-1\né")
-@example(text="100%|██████▏   | 5/8 → 🔥")
-def test_valid_utf_8_comes_back_exactly(text, encodings):
-    assert decode(text.encode(), encodings) == text
+BARS = "\r 45%|████▌     | 45/100\x1b[A" * 90 + "lr=0.1\n"
 
 
-def test_shakespeare_comes_back_exactly():
+@pytest.mark.parametrize("text", ["é", "# coding: latin-1\né", "100%|██████▏   | 5/8 → 🔥", RUSSIAN])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_unicode_comes_back_exactly(text, encoding, pack, saved):
+    assert read_text(saved(pack(text.encode(encoding)))) == text
+
+
+def test_shakespeare_comes_back_exactly(saved):
     data = lzma.decompress(SHAKESPEARE)
-    assert decode(data) == data.decode()
+    assert read_text(saved(data)) == data.decode()
 
 
 @pytest.mark.parametrize(
-    ("encoding", "tail"), [("utf-16", b""), ("utf-8", b"\xe2\x96"), ("utf-8", b"\xff\0\0")]
+    "data",
+    [
+        BARS.encode("utf-16")[:-1] + b"\0\n",
+        BARS.encode() + b"\xe2\x96",
+        BARS.encode() + b"\xff\0\0",
+        bytes(10_001) + BARS.encode(),
+        (RUSSIAN + "lr=0.1\n").encode("cp1251"),
+    ],
+    ids=["UTF-16", "half a character", "zeros after", "zeros before", "a Windows code page"],
 )
-def test_a_log_full_of_progress_bars_is_text_even_if_a_crash_cut_it(encoding, tail):
-    log = "\r 45%|████▌     | 45/100\x1b[A" * 90 + "lr=0.1\n"
-    assert "lr=0.1\n" in decode(log.encode(encoding) + tail, LOG_ENCODINGS)
+def test_bytes_that_are_not_unicode_change_no_number(data, saved):
+    assert "lr=0.1\n" in read_text(saved(data))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "cp1251"])
-def test_other_encodings(encoding):
-    assert decode(RUSSIAN.encode(encoding)) == RUSSIAN
+@pytest.mark.parametrize("data", [SHAKESPEARE[:9000], zlib.compress(RUSSIAN.encode())], ids=["xz", "zlib"])
+def test_binary_data_is_not_text(data, saved):
+    with pytest.raises(InputError, match="it is not text"):
+        read_text(saved(data))
 
 
-@pytest.mark.parametrize("encodings", [None, LOG_ENCODINGS])
-@pytest.mark.parametrize(
-    "data", [SHAKESPEARE[:9000], gzip.compress(RUSSIAN.encode(), mtime=0)], ids=["xz", "gzip"]
-)
-def test_binary_data_is_not_text(data, encodings):
-    assert decode(data, encodings) is None
+@pytest.mark.parametrize("piped", [False, True])
+def test_a_small_log_takes_little_memory_even_if_its_size_is_unknown(piped, saved, monkeypatch):
+    """Under `ulimit -v`, memory that is only reserved counts too."""
+    log = "step 1 lr 0.1\n" * 150
+    read_end, write_end = os.pipe()
+    with os.fdopen(write_end, "w") as pipe:
+        pipe.write(log)
+    with os.fdopen(read_end) as pipe:
+        monkeypatch.setattr(sys, "stdin", pipe)
+        tracemalloc.start()
+        text = read_text(Path("-") if piped else saved(gzip.compress(log.encode())))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert text == log and peak < 8 * 2**20

@@ -5,15 +5,15 @@ or event files), `LineFormat` for printed lines, and `Export` for a dashboard's 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from lrexp.errors import InputError
 from lrexp.readers.columns import Layout, choose_layout, group_number
 from lrexp.readers.numbering import Numbering, read_log
 from lrexp.readers.parsing.lines import line_table, matched_cells
 from lrexp.readers.parsing.log_table import LogTable
 from lrexp.readers.parsing.names import is_named, is_rate, metric_name
+from lrexp.readers.parsing.text import NoRates, text_batches
 from lrexp.readers.reader import Reader, Score
 from lrexp.readers.source import Source
 from lrexp.trace import RateLog
@@ -22,7 +22,7 @@ from lrexp.trace import RateLog
 class LogFormat(Reader):
     """One program's log. Most set only `name`, `title`, `rate_name` and `numbering`.
 
-    `read` calls `table`, `layout` and `annotate`, in this order. Override the one that differs.
+    `read` calls `table`, `layout`, `numbering_of` and `annotate`. Override the one that differs.
     """
 
     score: int = Score.COLUMN_NAMES
@@ -51,13 +51,13 @@ class LogFormat(Reader):
     def read(self, source: Source) -> RateLog:
         """The rates in a source that this format has detected."""
         table = replace(self.table(source), with_metrics=source.with_metrics)
-        log = read_log(self.name, table, self.layout(table, source.column), self.numbering)
+        log = read_log(self.name, table, self.layout(table, source.column), self.numbering_of(source))
         return self.annotate(log, source)
 
     def table(self, source: Source) -> LogTable:
         """The source's rows and columns."""
         if source.table is None:
-            raise InputError("it has no rates, because it is no table")
+            raise NoRates("it has no rates, because it is no table")
         return source.table
 
     def rate_columns(self, names: Sequence[str]) -> list[str]:
@@ -72,6 +72,10 @@ class LogFormat(Reader):
     def layout(self, table: LogTable, column: str | None) -> Layout:
         """The columns to read. `column` is the one that the user named for the rates."""
         return choose_layout(table, self.rate_columns(table.names), column, self.step_column(table.names))
+
+    def numbering_of(self, source: Source) -> Numbering:
+        """How the source's rows are numbered, where that depends on the release of its program."""
+        return self.numbering
 
     def annotate(self, log: RateLog, source: Source) -> RateLog:
         """The log with what else this format knows of it, such as a note or the length of the run."""
@@ -89,17 +93,18 @@ class LineFormat(LogFormat):
     lower_case = False
 
     def detect(self, source: Source) -> bool:
-        return re.search(self.pattern, self._text(source), re.MULTILINE) is not None
+        return any(re.search(self.pattern, each, re.MULTILINE) for each in self._batches(source))
 
     def table(self, source: Source) -> LogTable:
-        return line_table(self.columns(matched_cells(self.pattern, self._text(source))))
+        return line_table(self.columns(matched_cells(self.pattern, self._batches(source))))
 
     def columns(self, groups: dict[str, list[str]]) -> dict[str, list[str]]:
         """The table's columns, given the text of each of the pattern's groups on every line."""
         return groups
 
-    def _text(self, source: Source) -> str:
-        return source.free_text.lower() if self.lower_case else source.free_text
+    def _batches(self, source: Source) -> Iterator[str]:
+        batches = text_batches(source.free_text)
+        return map(str.lower, batches) if self.lower_case else batches
 
 
 class Export(Reader):
@@ -112,7 +117,7 @@ class Export(Reader):
         table = replace(original.table(source), with_metrics=source.with_metrics)
         column = self.rate_column(table.names) if source.column is None else source.column
         layout = original.layout(table, column)
-        log = read_log(self.name, table, layout, self.numbering(original.numbering, layout))
+        log = read_log(self.name, table, layout, self.numbering(original.numbering_of(source), layout))
         return original.annotate(log, source)
 
     def rate_column(self, names: Sequence[str]) -> str | None:

@@ -31,7 +31,7 @@ class Console(LogFormat):
 
     def layout(self, table: LogTable, column: str | None) -> Layout:
         """Where a line has the rates of several optimizers, takes the first."""
-        rates = main_rates(self.rate_columns(table.names))
+        rates = main_rates(table, self.rate_columns(table.names))
         return super().layout(table, column if column or one_optimizer(rates) else rates[0])
 
     def annotate(self, log: RateLog, source: Source) -> RateLog:
@@ -56,7 +56,7 @@ class UserPattern(LogFormat):
             raise InputError(f"--pattern is no regular expression: {error}") from error
         if "lr" not in groups:
             raise InputError(f"--pattern has no group (?P<lr>...). {pattern_help(source.text)}")
-        cells = matched_cells(pattern, source.text)
+        cells = matched_cells(pattern, [source.text])
         if not any(cells["lr"]):
             raise NoMatch(f"--pattern matches no line. {pattern_help(source.text)}")
         return line_table(cells)

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from lrexp.errors import InputError
 from lrexp.readers.logs import LogFormat
 from lrexp.readers.numbering import read_log
+from lrexp.readers.parsing.text import NoRates
 from lrexp.readers.reader import Score
 from lrexp.readers.source import Source
 from lrexp.trace import RateLog
@@ -23,5 +23,5 @@ class PlainTable(LogFormat):
     def read(self, source: Source) -> RateLog:
         table = replace(self.table(source), with_metrics=source.with_metrics)
         if not table.names:
-            raise InputError("it has no rates, because it has no records with keys")
+            raise NoRates("it has no rates, because it has no records with keys")
         return read_log(table.kind, table, self.layout(table, source.column), self.numbering)

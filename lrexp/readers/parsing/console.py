@@ -1,237 +1,364 @@
 """Makes a table of what any training loop prints, without knowing its format.
 
-The lines with a rate are grouped by their form: the names of their rates and counters. The largest group is
+The lines with a rate are grouped by their kind: the names of their rates and counters. The largest group is
 the run's progress, and the rest are settings and summaries. A counter that the progress lines lack is taken
 from the lines around them.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lrexp.readers.parsing import fields
-from lrexp.readers.parsing.fields import Count
-from lrexp.readers.parsing.log_table import Counters, LogTable, parse_cells
-from lrexp.readers.parsing.names import VALIDATION, is_rate
-from lrexp.trace import Floats
+from lrexp.readers.parsing.cells import Column, Numbers
+from lrexp.readers.parsing.fields import Count, Measure
+from lrexp.readers.parsing.log_table import Counters, LogTable
+from lrexp.readers.parsing.names import RATE, VALIDATION, is_metric, is_rate
+from lrexp.readers.parsing.scanning import Line, Scanned, Span, pattern_of, scan
+from lrexp.trace import Floats, Steps
 
 # Rates without any counter, or on lines like a config's, need this many lines to be a log.
 MIN_UNNUMBERED = 5
-# Outside the progress lines, only numbers with such a name are metrics.
-METRIC_NAME = re.compile(
-    rf"loss|acc|prec|top.?\d|ppl|perplexity|bleu|[wc]er$|map|iou|dice|f1|auc|psnr|^(train|{VALIDATION.pattern})$"
-)
 # A line lists settings if it has three of these, or one and no counter.
 SETTINGS = re.compile(r"namespace\(|config|hyperparam|batch_size|num_epoch|num_worker|weight_decay|seed|_dir")
 # A line as a script or a YAML file has them: a comment, a command, flags, an assignment or a nested key
 CONFIG_LINE = re.compile(
     r"\s*(?:#|(?:echo|python3?|torchrun) |--\w|(?:export )?\w+=\S*\s*(?:#|$))|[\s-]+\w+: \S+\s*(?:#|$)"
 )
-# What is printed beside a rate and named after it, such as `lr_scale`
-FACTOR = re.compile(r"mult|scale|factor|decay|gamma|drop|ratio")
-WORD_AT_END = re.compile(r"([a-z]*)[^a-z]*$")
 COUNTERS = Counters("step", "epoch", step_total="of steps", epoch_total="of epochs")
 
-Counts = list[Count | None]
+
+class _RateFields(NamedTuple):
+    """The fields of a line that has a rate."""
+
+    rates: tuple[tuple[str, Span], ...]
+    step: Count | None
+    epoch: Count | None
+    # The same for all the lines that one statement prints. None for a line of settings.
+    kind: Hashable
 
 
-@dataclass(frozen=True)
-class _Line:
-    """A line that has a rate."""
+class _MetricFields(NamedTuple):
+    """The fields of a line that has a metric."""
 
-    number: int
-    rates: dict[str, str]
+    metrics: tuple[tuple[str, Measure], ...]
     step: Count | None
     epoch: Count | None
 
 
+@dataclass(frozen=True)
+class _Counts:
+    """The steps or the epochs of some lines."""
+
+    # NaN on a line that has none
+    values: Floats
+    totals: Floats
+    has_decimals: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, lines: Scanned[Any], count: Callable[[Any], Count | None]) -> "_Counts":
+        return cls(
+            lines.numbers(lambda each: (found := count(each)) and found.value),
+            lines.numbers(lambda each: (found := count(each)) and found.total),
+            lines.have(lambda each: (found := count(each)) and not found.is_whole),
+        )
+
+    @classmethod
+    def missing(cls, size: int) -> "_Counts":
+        return cls(np.broadcast_to(np.nan, size), np.broadcast_to(np.nan, size), np.broadcast_to(False, size))
+
+    def __bool__(self) -> bool:
+        return not np.isnan(self.values).all()
+
+    def at(self, rows: Steps) -> "_Counts":
+        """The counts at these positions. The position -1 has none."""
+        return _Counts(
+            np.append(self.values, np.nan)[rows],
+            np.append(self.totals, np.nan)[rows],
+            np.append(self.has_decimals, False)[rows],
+        )
+
+    @property
+    def rises(self) -> int:
+        return int(np.sum(self.values[1:] > self.values[:-1]))
+
+    @property
+    def falls(self) -> int:
+        return int(np.sum(self.values[1:] < self.values[:-1]))
+
+
 def console_table(text: str, column: str | None, with_metrics: bool) -> LogTable | None:
     """The table of the progress lines, or None if there are none. `column` names the rate, if given."""
-    lines = text.lower().split("\n")
-    groups = _groups(lines, column) or _groups(lines, None)
-    progress = _largest([group for form, group in groups.items() if form is not None])
+    rated = _rate_lines(text, column)
+    if column is not None and not rated:
+        rated = _rate_lines(text, None)
+    progress = _largest([group for kind, group in rated.groups(lambda x: x.kind).items() if kind is not None])
     if progress is None:
         return None
-    if all(lines[each.number].lstrip().startswith('{"') for each in progress):
+    if all(line.lstrip().startswith('{"') for line in progress.lines()):
         return None  # JSON Lines, which have a parser of their own
-    if len(progress) < MIN_UNNUMBERED and all(CONFIG_LINE.match(lines[each.number]) for each in progress):
+    if len(progress) < MIN_UNNUMBERED and all(map(CONFIG_LINE.match, progress.lines())):
         return None
-    left_out = {"of another form, such as settings": sum(map(len, groups.values())) - len(progress)}
-    if len(progress) > 2 and _is_cut_off(progress, lines):
+    left_out = {"of another form, such as settings": len(rated) - len(progress)}
+    if len(progress) > 2 and _is_cut_off(progress):
         progress, left_out["cut off"] = progress[:-1], 1
-    steps, epochs = _counters(progress, lines)
-    # Without a counter, the same line over and over is the settings of several launches.
-    different = {lines[each.number] for each in progress}
-    if len(set(zip(steps, epochs, strict=True))) < 2 and (
-        len(progress) < MIN_UNNUMBERED or len(different) < 2
-    ):
-        return None
-    records = {
-        each.number: {**each.rates, **_cells(step, epoch)}
-        for each, step, epoch in zip(progress, steps, epochs, strict=True)
-    }
-    if with_metrics:
-        _add_metrics(records, lines)
-    rows = [records[number] for number in sorted(records)]
-    cells = {name: [row.get(name, "") for row in rows] for name in dict.fromkeys(k for r in rows for k in r)}
-    counters = COUNTERS if any(steps) else replace(COUNTERS, step=None, step_total=None)
-    counters = counters if any(epochs) else replace(counters, epoch=None, epoch_total=None)
+    steps, epochs = _counters(progress)
+    if _is_constant(steps.values) and _is_constant(epochs.values):
+        # Without a counter, the same line over and over is the settings of several launches.
+        first = next(progress.lines())
+        if len(progress) < MIN_UNNUMBERED or all(line == first for line in progress.lines()):
+            return None
+    counters = COUNTERS if steps else replace(COUNTERS, step=None, step_total=None)
+    counters = counters if epochs else replace(counters, epoch=None, epoch_total=None)
     # Beside a fraction of epochs, steps count through the whole run.
-    counters = replace(counters, total_may_be_of_epoch=all(x is None or x.value.isdecimal() for x in epochs))
-    names = [name for name in cells if name not in COUNTERS.names]
-    return LogTable("lines", names, partial(parse_cells, cells, "progress line"), counters, left_out=left_out)
+    counters = replace(counters, total_may_be_of_epoch=not epochs.has_decimals.any())
+    names = list(_names(progress, lambda each: each.rates))
+    read = partial(_read_progress, progress, steps, epochs)
+    table = LogTable("lines", names, read, counters, left_out=left_out)
+    return _with_metrics(table, progress) if with_metrics else table
 
 
-def _groups(lines: Sequence[str], column: str | None) -> dict[object, list[_Line]]:
-    """The lines that have a rate, by their form, which is None for those of settings."""
-    name = None if column is None else column.strip().lower()
-    pattern = fields.rate_pattern() if name is None else fields.rate_pattern(re.escape(name))
-    groups: dict[object, list[_Line]] = defaultdict(list)
-    for number, line in enumerate(lines):
-        if not (("lr" in line or "learning" in line) if name is None else name in line):
-            continue
-        rates = fields.rates(line, pattern)
-        rates = {key: x for key, x in rates.items() if name or (is_rate(key) and not FACTOR.search(key))}
+def metric_table(text: str) -> LogTable:
+    """The table of every number that the lines give a name, whether or not they have rates."""
+    lines = scan(text, _metric_fields)
+    steps = _nearby(text, lines.starts, [fields.STEP, fields.FRACTION], least_rises=1)
+    epochs = _nearby(text, lines.starts, [fields.EPOCH], least_rises=1)
+    counters = Counters()
+    is_epoch = np.array_equal(steps.values, epochs.values, equal_nan=True)  # the `3/10` of `Epoch 3/10`
+    if steps and not (steps.falls or is_epoch) and steps.rises >= epochs.rises:
+        counters = Counters(step=COUNTERS.step, step_total=COUNTERS.step_total)
+    elif epochs:
+        counters = Counters(epoch=COUNTERS.epoch, epoch_total=COUNTERS.epoch_total)
+
+    def read(columns: Sequence[Column]) -> dict[str, Numbers]:
+        counted = _counter_columns(steps, epochs)
+        return {x.name: counted[x.name] if x.name in counted else _measured(lines, x.name) for x in columns}
+
+    return LogTable("lines", list(_names(lines, lambda each: each.metrics)), read, counters)
+
+
+def line_metrics(line: str) -> dict[str, float]:
+    """The numbers that one printed line gives a name."""
+    lines = scan(line.replace("\n", " "), _metric_fields)
+    return {name: float(_measured(lines, name).values[0]) for name in _names(lines, lambda x: x.metrics)}
+
+
+def _rate_lines(text: str, column: str | None) -> Scanned[_RateFields]:
+    """The lines that have a rate, or a number named `column`."""
+    wanted = None if column is None else column.strip().lower()
+    word = RATE if column is None else re.compile(re.escape(pattern_of(column.strip())))
+    pattern = fields.rate_pattern() if column is None else fields.rate_pattern(word.pattern)
+
+    def is_wanted(name: str) -> bool:
+        return is_rate(name) if wanted is None else wanted in (name, name.rpartition("_")[0])
+
+    def parse(line: Line) -> _RateFields | None:
+        found = fields.rates(line, pattern) if word.search(line.pattern) else {}
+        rates = tuple((name, span) for name, span in found.items() if is_wanted(name))
         if not rates:
-            continue
+            return None
         step, epoch = fields.counts(line)
-        if len(set(SETTINGS.findall(line))) >= (3 if step or epoch else 1):
-            groups[None].append(_Line(number, rates, None, None))
-            continue
-        first = next(iter(rates))
-        before = line[: line.find(first)]
+        if len(set(SETTINGS.findall(line.pattern))) >= (3 if step or epoch else 1):
+            return _RateFields((), None, None, None)
+        name = rates[0][0]
+        before = line.pattern[: line.pattern.find(pattern_of(name))]
         # Without a counter, only the word before the rate tells a progress line from a setting.
-        context = bool(VALIDATION.search(before)) if step or epoch else _last_word(before)
-        groups[first, step and step.name, epoch and epoch.name, context].append(
-            _Line(number, rates, step, epoch)
-        )
-    return groups
+        context = bool(VALIDATION.search(before)) if step or epoch else fields.last_word(before)
+        return _RateFields(rates, step, epoch, (name, step and step.name, epoch and epoch.name, context))
+
+    return scan(text, parse)
 
 
-def _largest(groups: Sequence[list[_Line]]) -> list[_Line] | None:
+def _largest(groups: Sequence[Scanned[_RateFields]]) -> Scanned[_RateFields] | None:
     """The group with the most lines.
 
     Each launch prints its settings again. So where some lines count their own progress, a rate without a
     counter counts only once, however often it is repeated.
     """
-    any_counts = any(len({(each.step, each.epoch) for each in group}) >= MIN_UNNUMBERED for group in groups)
 
-    def size(group: list[_Line]) -> tuple[int, bool]:
-        once = any_counts and not (group[0].step or group[0].epoch)
-        return len({tuple(x.rates.values()) for x in group} if once else group), group[0].step is not None
+    def counts_progress(group: Scanned[_RateFields]) -> bool:
+        some = group[:: len(group) // 1000 + 1]
+        counts = np.stack([_Counts.of(some, count).values for count in (_step, _epoch)], axis=1)
+        return len(np.unique(np.nan_to_num(counts), axis=0)) >= MIN_UNNUMBERED
 
+    def size(group: Scanned[_RateFields]) -> tuple[int, bool]:
+        first = group.fields[group.forms[0]]
+        once = any_counts and not (first.step or first.epoch)
+        return len(np.unique(group.numbers(_first_rate))) if once else len(group), first.step is not None
+
+    any_counts = any(counts_progress(group) for group in groups if len(group) >= MIN_UNNUMBERED)
     return max(groups, key=size, default=None)
 
 
-def _last_word(text: str) -> str:
-    match = WORD_AT_END.search(text[-30:])
-    return "" if match is None else match[1]
-
-
-def _is_cut_off(progress: Sequence[_Line], lines: Sequence[str]) -> bool:
+def _is_cut_off(progress: Scanned[_RateFields]) -> bool:
     """True if the text ends in a rate that is shorter than the two before it, as after a crash."""
-    last, *before = (next(iter(each.rates.values())) for each in progress[:-4:-1])
-    at_end = progress[-1].number == len(lines) - 1 and lines[-1].endswith(last)
-    return at_end and len(last) < min(map(len, before))
+    spans = progress[-3:].each(_first_rate, int)
+    *before, last = spans[:, 1] - spans[:, 0]
+    return bool(progress.starts[-1] + spans[-1, 1] == len(progress.text) and last < min(before))
 
 
-def _counters(progress: Sequence[_Line], lines: Sequence[str]) -> tuple[Counts, Counts]:
+def _is_constant(values: Floats) -> bool:
+    return bool(np.isnan(values).all() or (values == values[0]).all())
+
+
+def _counters(progress: Scanned[_RateFields]) -> tuple[_Counts, _Counts]:
     """The step and the epoch of each progress line: its own, or else those of the lines around it."""
-    steps, epochs = [each.step for each in progress], [each.epoch for each in progress]
-    numbers = [each.number for each in progress]
+    first, missing = progress.fields[progress.forms[0]], _Counts.missing(len(progress))
+    nearby = partial(_nearby, progress.text, progress.starts)
+    steps = _Counts.of(progress, _step) if first.step else missing
+    epochs = _Counts.of(progress, _epoch) if first.epoch else nearby([fields.EPOCH], least_rises=1)
     usually = 0.7 * (len(progress) - 1)
-    if not any(epochs):
-        epochs = _nearby(numbers, lines, [fields.EPOCH], least_rises=1)
     # Whole epochs that rise from line to line need no step, even if they start again with another run.
-    whole = {each.value for each in epochs if each is not None and each.value.isdecimal()}
-    by_epoch = len(whole) >= len(progress) / 2 or (len(whole) >= MIN_UNNUMBERED and _rises(epochs) >= usually)
-    if not any(steps) and not by_epoch:
-        steps = _nearby(numbers, lines, [fields.STEP, fields.FRACTION], usually)
-    elif by_epoch and _rises(epochs) >= usually and _is_score(steps, epochs):
-        steps = [None] * len(steps)
-    return steps, epochs
+    whole = len(np.unique(epochs.values[~(np.isnan(epochs.values) | epochs.has_decimals)]))
+    by_epoch = whole >= len(progress) / 2 or (whole >= MIN_UNNUMBERED and epochs.rises >= usually)
+    if first.step is None:
+        return missing if by_epoch else nearby([fields.STEP, fields.FRACTION], usually), epochs
+    is_score = not first.step.name and by_epoch and epochs.rises >= usually and _is_score(steps, epochs)
+    return missing if is_score else steps, epochs
 
 
-def _is_score(steps: Counts, epochs: Counts) -> bool:
+def _is_score(fractions: _Counts, epochs: _Counts) -> bool:
     """True for a bare fraction such as `accuracy 9812/10000`, or early stopping's `patience 3/25`.
 
     A count of batches changes by the same amount with each epoch, and these do not.
     """
-    if any(each is not None and each.name for each in steps):
-        return False
-    passed = _changes(epochs)
-    return len(np.unique(_changes(steps)[passed > 0] / passed[passed > 0])) > 1
+    passed = np.diff(epochs.values)
+    return len(np.unique(np.diff(fractions.values)[passed > 0] / passed[passed > 0])) > 1
 
 
-def _nearby(
-    numbers: Sequence[int], lines: Sequence[str], patterns: Sequence[re.Pattern[str]], least_rises: float
-) -> Counts:
-    """For each of the numbered lines, a count from another line.
+def _nearby(text: str, starts: Steps, patterns: Sequence[re.Pattern[str]], least_rises: float) -> _Counts:
+    """For each of the lines at `starts`, a count from that line or another.
 
     A log has many counters, such as a bar for training and one for validation. This is the one that rises
     most often from one of these lines to the next, if it does so `least_rises` times and seldom falls.
     """
-    forms: dict[object, dict[int, Count]] = defaultdict(dict)
-    for number, line in enumerate(lines):
-        for pattern in patterns:
-            if (pattern is not fields.EPOCH or "ep" in line) and (match := pattern.search(line)):
-                count = Count.of(match)
-                # Each of several runs may put its own name before `epoch 3/100`.
-                by_total = not count.name or (count.total and pattern is fields.EPOCH)
-                form = count.total if by_total else (count.name, _last_word(line[: match.start()]))
-                forms[form][number] = count
     choices = (
-        each
-        for form in forms.values()
-        if len(form) > least_rises
-        for each in _before_and_after(numbers, form)
+        choice
+        for pattern in patterns
+        for lines in scan(text, partial(_count_fields, pattern)).groups(lambda each: each[0]).values()
+        if len(lines) > least_rises and len(starts)
+        for choice in _before_and_after(starts, lines)
     )
-    steady = (each for each in choices if _rises(each) > 2 * _rises(each[::-1]))
-    best = max(steady, key=_rises, default=[])
-    return best if _rises(best) >= max(least_rises, 1) else [None] * len(numbers)
+    best = max((x for x in choices if x.rises > 2 * x.falls), key=lambda x: x.rises, default=None)
+    return best if best is not None and best.rises >= least_rises else _Counts.missing(len(starts))
 
 
-def _before_and_after(numbers: Sequence[int], counts: dict[int, Count]) -> Iterator[Counts]:
+def _count_fields(pattern: re.Pattern[str], line: Line) -> tuple[Hashable, Count] | None:
+    """The line's first count of this pattern, after what tells its counter from the log's others."""
+    match = pattern.search(line.pattern) if pattern is not fields.EPOCH or "ep" in line.pattern else None
+    if match is None:
+        return None
+    count = Count.of(match)
+    # Each of several runs may put its own name before `epoch 3/100`.
+    if count.total and (not count.name or pattern is fields.EPOCH):
+        return line.name(count.total), count
+    return count.name and (count.name, fields.last_word(line.pattern[: match.start()])), count
+
+
+def _before_and_after(starts: Steps, lines: Scanned[tuple[Hashable, Count]]) -> Iterator[_Counts]:
     """Yields the count before each of the lines, and then, if the last has one after it, that one."""
-    padded = [None, *counts.values(), None]
-    places = np.searchsorted(list(counts), numbers, side="right")
-    yield [padded[place] for place in places]
-    if places[0] == 0 and places[-1] < len(counts):
-        yield [padded[place + 1] for place in places]
+    counts = _Counts.of(lines, lambda each: each[1])
+    places = np.searchsorted(lines.starts, starts, side="right")
+    yield counts.at(places - 1)
+    if places[0] == 0 and places[-1] < len(lines):
+        yield counts.at(places)
 
 
-def _rises(counts: Counts) -> int:
-    return int(np.sum(_changes(counts) > 0))
+def _read_progress(
+    progress: Scanned[_RateFields], steps: _Counts, epochs: _Counts, columns: Sequence[Column]
+) -> dict[str, Numbers]:
+    """`LogTable.read` for the rates and the counters of the progress lines."""
+    counted = _counter_columns(steps, epochs)
+
+    def rates(column: Column) -> Numbers:
+        for cells in progress.cells(lambda each: dict(each.rates).get(column.name)):
+            column.add(cells, lambda row: "a progress line")
+        return column.numbers()
+
+    return {x.name: counted[x.name] if x.name in counted else rates(x) for x in columns}
 
 
-def _changes(counts: Counts) -> Floats:
-    """The difference from each count to the next, or NaN where one is missing."""
-    return np.diff([np.nan if each is None else float(each.value) for each in counts])
+def _counter_columns(steps: _Counts, epochs: _Counts) -> dict[str, Numbers]:
+    values = steps.values, epochs.values, steps.totals, epochs.totals
+    return {name: Numbers(x, ~np.isnan(x)) for name, x in zip(COUNTERS.names, values, strict=True)}
 
 
-def _cells(step: Count | None, epoch: Count | None) -> dict[str, str]:
-    cells = {} if step is None else {"step": step.value, "of steps": step.total}
-    return cells if epoch is None else {**cells, "epoch": epoch.value, "of epochs": epoch.total}
+def _with_metrics(table: LogTable, progress: Scanned[_RateFields]) -> LogTable:
+    """The table with the other numbers of its lines, and with rows for later lines that have a metric."""
+    lines = scan(progress.text, partial(_metric_fields, beside_rates=True))
+    is_progress = np.isin(lines.starts, progress.starts)
+    has_metric = lines.have(lambda each: any(is_metric(name) for name, _ in each.metrics))
+    own, others = lines[is_progress], lines[~is_progress & has_metric & (lines.starts > progress.starts[0])]
+    starts = np.union1d(progress.starts, others.starts)
+    found = chain(_names(own, lambda x: x.metrics), filter(is_metric, _names(others, lambda x: x.metrics)))
+    names = [name for name in dict.fromkeys(found) if name not in table.names]
+
+    def parts(column: Column) -> Iterator[tuple[Scanned[Any], Numbers]]:
+        if column.name in names:
+            yield own, _measured(own, column.name)
+            if is_metric(column.name):
+                yield others, _measured(others, column.name)
+            return
+        yield progress, table.read([column])[column.name]
+        if column.name in COUNTERS.names:
+            yield others, _counter_columns(_Counts.of(others, _step), _Counts.of(others, _epoch))[column.name]
+
+    def joined(column: Column) -> Numbers:
+        values, present, rounding = np.full(len(starts), np.nan), np.zeros(len(starts), dtype=bool), None
+        for part, numbers in parts(column):
+            rows = np.searchsorted(starts, part.starts)
+            values[rows], present[rows] = numbers.values, numbers.present
+            if numbers.rounding is not None:
+                rounding = np.zeros(len(starts))
+                rounding[rows] = numbers.rounding
+        return Numbers(values, present, rounding)
+
+    return replace(
+        table, names=[*table.names, *names], read=lambda x: {each.name: joined(each) for each in x}
+    )
 
 
-def _add_metrics(records: dict[int, dict[str, str]], lines: Sequence[str]) -> None:
-    """Adds the metrics to the records of the progress lines, and records for later lines that have some."""
-    for number in range(min(records), len(lines)):
-        line = lines[number]
-        if number in records:
-            records[number] = {**dict(fields.metrics(line)), **records[number]}
-        elif found := {name: value for name, value in fields.metrics(line) if METRIC_NAME.search(name)}:
-            records[number] = {**_with_phase(found, line), **_cells(*fields.counts(line))}
+def _metric_fields(line: Line, beside_rates: bool = False) -> _MetricFields | None:
+    """The fields of a line with named numbers, unless they are settings."""
+    metrics = fields.metrics(line, of_training=beside_rates and RATE.search(line.pattern) is not None)
+    settings = set(SETTINGS.findall(line.pattern))
+    if not metrics or "namespace(" in settings or len(settings) >= 3:
+        return None
+    return _MetricFields(tuple(metrics.items()), *(fields.counts(line) if beside_rates else (None, None)))
 
 
-def _with_phase(metrics: dict[str, str], line: str) -> dict[str, str]:
-    """The metrics of a line such as `test: loss 0.5, acc 0.9`, each with that first word in its name."""
-    phase = VALIDATION.search(line, 0, line.find(next(iter(metrics)).split()[-1]))
-    return {
-        name if phase is None or VALIDATION.search(name) or "train" in name else f"{phase[0]} {name}": value
-        for name, value in metrics.items()
-    }
+def _measured(lines: Scanned[_MetricFields], name: str) -> Numbers:
+    """One metric's numbers."""
+
+    def measure(each: _MetricFields) -> Measure | None:
+        return dict(each.metrics).get(name)
+
+    values = lines.numbers(lambda each: (found := measure(each)) and found.value)
+    totals = lines.numbers(lambda each: (found := measure(each)) and found.total)
+    values[lines.have(lambda each: (found := measure(each)) and found.in_percent)] *= 100
+    np.divide(values, totals, out=values, where=totals > 0)
+    return Numbers(values, lines.have(measure) & (totals != 0))
+
+
+def _names(lines: Scanned[Any], named: Callable[[Any], Sequence[tuple[str, object]]]) -> dict[str, None]:
+    """The names of the lines' rates or metrics, in the order in which they first appear."""
+    forms = np.flatnonzero(np.bincount(lines.forms))
+    return dict.fromkeys(name for form in forms for name, _ in named(lines.fields[form]))
+
+
+def _step(each: _RateFields | _MetricFields) -> Count | None:
+    return each.step
+
+
+def _epoch(each: _RateFields | _MetricFields) -> Count | None:
+    return each.epoch
+
+
+def _first_rate(each: _RateFields) -> Span:
+    return each.rates[0][1]

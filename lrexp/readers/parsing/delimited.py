@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -14,14 +13,12 @@ from lrexp.errors import InputError
 from lrexp.readers.parsing.cells import Column, Numbers, Where
 from lrexp.readers.parsing.log_table import LogTable
 from lrexp.readers.parsing.names import HasRates, is_counter
-from lrexp.readers.parsing.text import line_batches
+from lrexp.readers.parsing.text import text_batches
 
 # The header may have a title above it.
 HEADER_WITHIN = 50
 DELIMITERS = ",;\t| "
 NUMBER = re.compile(r"\s*'?[-+]?(nan|inf|[\d.,]+(e[-+]?\d+)?)\s*", re.IGNORECASE)
-# As below the header of a printed table, or of one in Markdown
-RULED_LINE = re.compile(r"[-=+: ]*")
 
 
 @dataclass(frozen=True)
@@ -89,31 +86,20 @@ def csv_table(text: str, header: Header) -> LogTable:
 def _read_columns(text: str, header: Header, columns: Sequence[Column]) -> dict[str, Numbers]:
     places = [header.names.index(column.name) for column in columns]
     width, line = len(header.names), header.line
-    for lines in line_batches(text, header.end, _whole_rows_end(text, header, places)):
-        if not lines[-1]:
-            lines.pop()
+    for batch in text_batches(text, header.end, _whole_rows_end(text, header, places)):
+        lines = batch.removesuffix("\n").split("\n")
         where = partial(_where, lines, header.delimiter, line)
-        cells = _plain_cells(lines, header)
-        if cells is None:
-            try:
-                rows = enumerate(_reader(lines, header.delimiter))
-                cells = [cell for index, row in rows for cell in _padded(row, header, where, index)]
-            except csv.Error as error:
-                raise InputError(f"it is not a well-formed table after line {line}: {error}") from error
+        cells: list[str] = []
+        try:
+            for row in _reader(lines, header.delimiter):
+                is_plain = len(row) == width and row[0][:1].isdigit()
+                cells += row if is_plain else _padded(row, header, where, len(cells) // width)
+        except csv.Error as error:
+            raise InputError(f"it is not a well-formed table after line {line}: {error}") from error
         for column, place in zip(columns, places, strict=True):
             column.add(cells[place::width], where)
         line += len(lines)
     return {column.name: column.numbers() for column in columns}
-
-
-def _plain_cells(lines: Sequence[str], header: Header) -> list[str] | None:
-    """All the cells in one list, or None if the lines need the csv module, which is much slower."""
-    delimiter = header.delimiter
-    text = delimiter.join(lines)
-    if delimiter == " " or any(mark in text for mark in ('"', "#", "--", max(header.names, key=len))):
-        return None
-    regular = set(map(str.count, lines, repeat(delimiter))) == {len(header.names) - 1}
-    return text.split(delimiter) if regular else None
 
 
 def _where(lines: Sequence[str], delimiter: str, before: int, row: int) -> str:
@@ -127,10 +113,9 @@ def _where(lines: Sequence[str], delimiter: str, before: int, row: int) -> str:
 def _padded(row: list[str], header: Header, where: Where, index: int) -> list[str]:
     """The row with a cell for each name. A comment, a ruled line and a resumed run's header are blank."""
     width = len(header.names)
-    if len(row) == width and row[0].lstrip()[:1].isdigit():
-        return row
     comment = bool(row) and row[0].startswith("# " if len(row) == width else "#")
-    if comment or RULED_LINE.fullmatch("".join(row)) or tuple(map(str.strip, row)) == header.names:
+    is_header = bool(row) and row[0].strip() == header.names[0] and tuple(map(str.strip, row)) == header.names
+    if comment or is_header or not "".join(row).strip("-=+: "):
         return [""] * width
     if len(row) > width and "".join(row[width:]).strip():
         raise InputError(f"{where(index)} has {len(row)} cells, and the header has {width}")

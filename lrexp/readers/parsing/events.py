@@ -4,22 +4,16 @@
 # mypy: disable-error-code="import-untyped, import-not-found"
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from lrexp.errors import InputError
-from lrexp.readers.parsing.cells import Column, Numbers
-from lrexp.readers.parsing.log_table import Counters, LogTable
-from lrexp.readers.parsing.names import HasRates, is_counter
-from lrexp.readers.parsing.runs import choose_run
-from lrexp.readers.parsing.text import check_size
-from lrexp.trace import Series
+from lrexp.readers.parsing.log_table import LogTable
+from lrexp.readers.parsing.names import HasRates
+from lrexp.readers.parsing.series import Points, series_table
+from lrexp.readers.parsing.text import NoRates, check_size
 
-# The name of the column of steps. No tag holds a line end.
-STEP = "\nstep"
 # A record is its length, a checksum, the event and another checksum.
 HEADER, FOOTER_SIZE = struct.Struct("<Q4x"), 4
 
@@ -35,45 +29,19 @@ def is_event_file(path: Path) -> bool:
 
 def event_table(paths: Sequence[Path], has_rates: HasRates, with_metrics: bool) -> LogTable:
     """One table of all the files, with a column for each tag. A restarted run has a file for each launch."""
-    points: dict[str, list[tuple[int, float]]] = {}
-    kept, done = set(), 0
+    points: dict[str, Points] = {}
+    is_kept: dict[str, bool] = {}
+    done = 0
     for path in paths:
         check_size(path.stat().st_size)
-        for tag, step, value in _scalars(path):
-            done = step
-            if tag not in points:
-                points[tag] = []
-                if has_rates([tag]):
-                    kept.add(tag)
-            if with_metrics or tag in kept:
-                points[tag].append((step, value))
+        for tag, done, value in _scalars(path):
+            if tag not in is_kept:
+                is_kept[tag], points[tag] = with_metrics or has_rates([tag]), Points()
+            if is_kept[tag]:
+                points[tag].add(done, value)
     if not points:
-        raise InputError("it has no rates, nor any other scalar")
-    series = {
-        tag: _series(each) for tag, each in points.items() if each and not (tag in kept or is_counter(tag))
-    }
-    read = partial(_read_columns, points)
-    return LogTable("events", list(points), read, Counters(step=STEP), done=done, series=series)
-
-
-def _series(points: Sequence[tuple[int, float]]) -> Series:
-    steps, values = map(np.array, zip(*points, strict=True))
-    kept = choose_run(steps.astype(np.float64)).rows
-    return Series(steps[kept], values[kept])
-
-
-def _read_columns(
-    points: Mapping[str, Sequence[tuple[int, float]]], columns: Sequence[Column]
-) -> dict[str, Numbers]:
-    """The first tag's points are the rows. The other tags give their last value at each of those steps."""
-    first, *others = (column.name for column in columns if column.name != STEP)
-    steps = np.array([step for step, _ in points[first]], dtype=float)
-    numbers = {STEP: Numbers.exact(steps), first: Numbers.exact([value for _, value in points[first]])}
-    for tag in others:
-        by_step = dict(points[tag])
-        values = np.array([by_step.get(int(step), np.nan) for step in steps])
-        numbers[tag] = Numbers(values, np.isin(steps, list(by_step)))
-    return numbers
+        raise NoRates("it has no rates, nor any other scalar")
+    return replace(series_table("events", points, has_rates, with_metrics), done=done)
 
 
 def _scalars(path: Path) -> Iterator[tuple[str, int, float]]:

@@ -5,7 +5,6 @@ import re
 from contextlib import suppress
 from typing import Any
 
-NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
 # A string (group 1), a comment, or a comma before a closing bracket
 STRING_OR_EXTRA = re.compile(r'("(?:[^"\\\n]|\\.)*"?)|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*[]}])', re.DOTALL)
@@ -32,23 +31,17 @@ def parse_document(text: str) -> Any:
     return parse(text)
 
 
-def parse_truncated(text: str) -> Any:
-    """The value of a document whose end is cut off, without its last item. None if it is broken elsewhere."""
-    text = text[: max(text.rfind(","), 0)]
-    closing = []
-    for bracket in _brackets(text):
-        if bracket in "[{":
-            closing.append("]" if bracket == "[" else "}")
-        elif closing:
-            closing.pop()
-    with suppress(json.JSONDecodeError):
-        return parse(text + "".join(reversed(closing)))
-    return None
+def is_cut_off(error: json.JSONDecodeError) -> bool:
+    """True if the error is in the document's last item, as where a crash has cut it off."""
+    is_last = error.msg != "Extra data" and error.doc.find(",", error.pos) < 0
+    return is_last or error.msg.startswith("Unterminated string")
 
 
-def _brackets(text: str) -> str:
-    """The brackets that are outside strings."""
-    marks = (
-        text.replace("\\\\", "").replace('\\"', "").encode("utf-8", "replace").translate(None, NOT_STRUCTURE)
-    )
-    return b"".join(marks.replace(b'""', b"").split(b'"')[::2]).decode()
+def parse_cut_off(text: str) -> Any:
+    """The value of a document whose end is cut off, without its last item. None if it has no other."""
+    import jiter
+
+    try:
+        return jiter.from_json(text[: max(text.rfind(","), 0)].encode(), partial_mode="trailing-strings")
+    except ValueError:
+        return None

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
 
@@ -30,10 +30,10 @@ def pattern_help(text: str) -> str:
     )
 
 
-def matched_cells(pattern: str, text: str) -> dict[str, list[str]]:
+def matched_cells(pattern: str, texts: Iterable[str]) -> dict[str, list[str]]:
     """The text of each named group, in every match. It is empty where the group took no part."""
     compiled = re.compile(pattern, re.MULTILINE)
-    matches = compiled.findall(text)
+    matches = [match for text in texts for match in compiled.findall(text)]
     if compiled.groups == 1:
         return dict.fromkeys(compiled.groupindex, matches)
     return {name: list(map(itemgetter(group - 1), matches)) for name, group in compiled.groupindex.items()}

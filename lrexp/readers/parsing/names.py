@@ -18,11 +18,25 @@ EPOCH_TOTAL_NAMES = ("total_epochs", "max_epochs")
 # The columns that say whether a row is of training or of validation
 PHASE_NAMES = ("mode", "phase", "split")
 VALIDATION = re.compile(r"(?<![a-z])(?:val|valid|validation|eval|evaluation|test|dev)(?![a-z])")
-RATE = re.compile(r"(?<![a-z])(lrs?|learning.?rates?)(?![a-z])")
-# What is logged beside a rate and named after it, such as `lr-AdamW-momentum` and `learning-rate vs samples`
-NOT_A_RATE = re.compile(
-    r"(momentum|-weight_decay|__min|__max|type|scheduler|steps|vs samples|vs tokens)$|[=:]"
+# What is commonly measured
+METRIC = re.compile(
+    r"loss|acc|prec|top.?\d|ppl|perplexity|bleu|rouge|map|iou|dice|f1|auc|psnr|ssim|recall"
+    rf"|(?<![a-z])(?:[wc]er|mae|r?mse|nll|bp[bc]|fid|err|error|reward|score)(?![a-z])|^(?:train|{VALIDATION.pattern})$"
 )
+
+# A rate's name has this word, in a table, in a printed line and in a config.
+RATE_WORD = r"(?:lrs?|learning[ _./-]?rates?)(?![a-z])"
+RATE = re.compile(rf"(?<![a-z]){RATE_WORD}")
+# Beside it, these words name a setting of the schedule, such as `base_lr` and `train_min_lr`.
+PEAK_WORDS = "base|max|peak|init|initial"
+SETTING_WORDS = f"{PEAK_WORDS}|min|final|warmup"
+# What is only named after a rate, such as `lr_scale`, `lr-SGD-momentum` and `learning-rate vs samples`
+NOT_A_RATE = re.compile(
+    r"(?:momentum|-weight_decay|__min|__max|type|scheduler|steps|vs samples|vs tokens)$|[=:]"
+    r"|(?:mult|multiplier|scaler?|scaling|factor|gamma|drop|ratio|(?<!/)(?<!no_)decay)(?![a-z])"
+)
+# The user's name for a parameter group in Lightning's `lr-AdamW/no_decay`, which may be any word
+GROUP_NAME = re.compile(r"^(lr-[^/]+)/.*?(-momentum|-weight_decay|__min|__max|)$")
 
 # Given the names of some columns, says whether one of them may hold the rates
 HasRates = Callable[[Sequence[str]], bool]
@@ -53,7 +67,30 @@ def short_name(name: str) -> str:
 def is_rate(name: str, also: str | None = None) -> bool:
     """True for a usual name of a learning rate, or one that the regular expression `also` matches in full."""
     name = metric_name(name)
-    return bool(RATE.search(name) or (also and re.fullmatch(also, name))) and not NOT_A_RATE.search(name)
+    has_word = RATE.search(name) or (also and re.fullmatch(also, name))
+    return bool(has_word) and not NOT_A_RATE.search(GROUP_NAME.sub(r"\1\2", name))
+
+
+def is_plain_rate(name: str) -> bool:
+    """True for `lr` or `learning_rate` without any other word."""
+    return RATE.fullmatch(metric_name(name)) is not None
+
+
+def is_rate_setting(name: str) -> bool:
+    """True if a rate's name has a word of a setting, as `min_lr` and `lr/base` do."""
+    name = GROUP_NAME.sub(r"\1", metric_name(name))
+    return re.search(rf"(?<![a-z])(?:{SETTING_WORDS})(?![a-z])", name) is not None
+
+
+def is_peak_key(key: str) -> bool:
+    """True for a usual key of the peak rate among a run's arguments, such as `optim.base_lr` or `lr0`."""
+    return re.fullmatch(rf"(?:.*[./])?(?:(?:{PEAK_WORDS})[_-])?{RATE_WORD}0?", key.lower()) is not None
+
+
+@lru_cache(maxsize=4096)
+def is_metric(name: str) -> bool:
+    """True for a usual name of a loss or a score."""
+    return METRIC.search(metric_name(name)) is not None
 
 
 def is_counter(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from lrexp.readers.parsing import json_text
 from lrexp.readers.parsing.fields import NUMBER
 from lrexp.readers.parsing.log_table import LogTable, parse_cells
 from lrexp.readers.parsing.names import HasRates, is_counter, is_rate, numbers_rows
-from lrexp.readers.parsing.text import line_batches
+from lrexp.readers.parsing.text import text_batches
 
 Record = Mapping[str, Any]
 MIN_ROWS_WITHOUT_LOSS = 5
@@ -25,9 +25,14 @@ def list_table(values: Sequence[object], has_rates: HasRates, kind: str = "json"
     return records.table(kind)
 
 
-def object_table(document: Record, has_rates: HasRates) -> LogTable:
-    """The table of the longest history of rates in a JSON object. Without one, the object is the one row."""
-    histories = (rows for rows in _histories(document) if _is_training(rows))
+def object_table(
+    document: Record, has_rates: HasRates, is_wanted: Callable[[str], bool] = is_rate
+) -> LogTable:
+    """The table of the longest history in a JSON object. Without one, the object is the one row.
+
+    A history has a name that `is_wanted`.
+    """
+    histories = (rows for rows in _histories(document, is_wanted) if _is_training(rows, is_wanted))
     rows = max(histories, key=len, default=None)
     return list_table([document], has_rates, kind="jsonl") if rows is None else list_table(rows, has_rates)
 
@@ -38,13 +43,14 @@ def json_lines_table(text: str, has_rates: HasRates, least: int = 1) -> LogTable
     A broken line, as where a crash cut one off, is left out with a note.
     """
     records, broken = _Records(has_rates), 0
-    for batch in line_batches(text):
-        lines = [line.rstrip(", \t") for line in map(str.lstrip, batch) if line.startswith("{")]
-        try:
-            values = json_text.parse(f"[{','.join(lines)}]")
-        except json.JSONDecodeError:
-            values = list(_parse_each(lines))
-            broken += len(lines) - len(values)
+    for batch in text_batches(text):
+        lines = (
+            [x.rstrip(", \t") for x in map(str.lstrip, batch.split("\n")) if x.startswith("{")]
+            if "{" in batch
+            else []
+        )
+        values = list(_parse_each(lines))
+        broken += len(lines) - len(values)
         records.add(values)
     if records.count < least or not records.cells:
         return None
@@ -81,7 +87,7 @@ class _Records:
         return LogTable(kind, list(self.cells), partial(parse_cells, self.cells, "record"))
 
 
-def _histories(record: Record) -> Iterator[Sequence[object]]:
+def _histories(record: Record, is_wanted: Callable[[str], bool]) -> Iterator[Sequence[object]]:
     """Whatever may be rows, at any depth.
 
     That is a list of objects, a list for each column as in Keras' `History.history`, or objects under keys
@@ -89,24 +95,25 @@ def _histories(record: Record) -> Iterator[Sequence[object]]:
     """
     lists = {key: value for key, value in record.items() if isinstance(value, list)}
     yield from lists.values()
-    if count := max((len(value) for key, value in lists.items() if is_rate(key)), default=0):
+    if count := max((len(value) for key, value in lists.items() if is_wanted(key)), default=0):
         columns = {key: value for key, value in lists.items() if len(value) == count}
         yield [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     objects = {key: value for key, value in record.items() if isinstance(value, dict)}
     keys = filter(None, map(NUMBERED_KEY.fullmatch, objects))
     yield [{key["counter"] or "epoch": key["number"], **objects[key[0]]} for key in keys]
     for value in objects.values():
-        yield from _histories(value)
+        yield from _histories(value, is_wanted)
 
 
-def _is_training(rows: Sequence[object]) -> bool:
+def _is_training(rows: Sequence[object], is_wanted: Callable[[str], bool]) -> bool:
     """True for rows with a rate and a loss or a counter, unlike a config's parameter groups or milestones."""
     cells = [cell for row in rows[:100] if isinstance(row, dict) for cell in _flattened(row)]
     names = {name for name, _ in cells}
+    is_loss = (lambda name: "loss" in name.lower()) if is_wanted is is_rate else is_wanted
     # In a grid of settings, `loss` names a function.
-    has_loss = len(rows) > 1 and any("loss" in name.lower() and _is_number(x) for name, x in cells)
+    has_loss = len(rows) > 1 and any(is_loss(name) and _is_number(x) for name, x in cells)
     is_counted = len(rows) >= MIN_ROWS_WITHOUT_LOSS and any(map(is_counter, names))
-    return any(map(is_rate, names)) and (has_loss or is_counted)
+    return any(map(is_wanted, names)) and (has_loss or is_counted)
 
 
 def _is_number(value: object) -> bool:
@@ -128,6 +135,6 @@ def _parse_each(lines: Iterable[str]) -> Iterator[object]:
     """The value of each line that is valid JSON."""
     for line in lines:
         try:
-            yield json_text.parse_document(line)
+            yield json_text.parse(line.replace(",}", "}"))
         except json.JSONDecodeError:
             continue

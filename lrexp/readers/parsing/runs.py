@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from lrexp.analysis.plural import pluralize
-from lrexp.trace import Floats, Steps, last_of_each
+from lrexp.trace import OTHER_RUNS, Floats, Steps, last_of_each
 
 # A number that rises by more than this many logging intervals may be that of another launch.
 GAP = 3
@@ -55,7 +55,7 @@ def choose_run(numbers: Floats) -> ChosenRun:
             f"{own[resumed[0] + 1]:,.0f}, as after a restart. The later rows count."
         )
     chosen, foreign = _latest(numbers, rows), np.setdiff1d(np.arange(len(numbers)), rows)
-    left_out = {"of other runs or false starts": len(foreign), **chosen.left_out}
+    left_out = {OTHER_RUNS: len(foreign), **chosen.left_out}
     return ChosenRun(chosen.rows, left_out, tuple(notes), foreign)
 
 

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TextIO
 
 import charset_normalizer
 
@@ -16,16 +17,25 @@ from lrexp.errors import InputError
 
 STDIN = Path("-")
 MAX_BYTES = 2 * 2**30
-# Numbers read the same in every 8-bit code page, so two of those stand for all.
-LOG_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 # Compressed data is 8% these characters, and text has next to none.
 CONTROL = re.compile(r"[\x01-\x07\x0e-\x1a]")
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# With one such character, an emoji for example, Python takes four bytes for every character of a text.
+WIDE = re.compile("[\U00010000-\U0010ffff]")
 BATCH_CHARACTERS = 2**20
+CUT_OFF = "Its end is cut off. The rows before that count."
 
 
 class Unreadable(InputError):
     """An `InputError` whose message already names the file."""
+
+
+class NoRates(InputError):
+    """The source has no learning rates. It may still have metrics."""
+
+
+class _NoRatesIn(Unreadable, NoRates):
+    """`NoRates`, with the file's name."""
 
 
 @contextmanager
@@ -40,7 +50,8 @@ def reading(path: Path) -> Iterator[None]:
     except Unreadable:
         raise
     except InputError as error:
-        raise Unreadable(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
+        kind = _NoRatesIn if isinstance(error, NoRates) else Unreadable
+        raise kind(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
 
 
 def check_size(size: int) -> None:
@@ -65,54 +76,53 @@ def decode(data: bytes, encodings: list[str] | None = None) -> str | None:
     return text if len(CONTROL.findall(text[:1000])) < min(len(text), 1000) / 20 else None
 
 
-def _read_bytes(path: Path) -> bytes:
-    """The bytes of a file or of standard input, unpacked if they are gzip's."""
-    if path == STDIN:
-        data = sys.stdin.buffer.read(MAX_BYTES + 1)
-    else:
-        size = path.stat().st_size
-        check_size(size)
-        with path.open("rb") as file:
-            data = file.read() if size else file.read(MAX_BYTES + 1)  # a pipe has no size
-    if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"its gzip data is damaged ({error})") from error
-    check_size(len(data))
-    return data
-
-
 def read_text(path: Path) -> str:
-    """A log's text, with plain spaces and line ends, and without colour codes or a crash's zero bytes."""
-    text = decode(_read_bytes(path), LOG_ENCODINGS)
-    if text is None:
-        raise InputError("it is not text. If it is compressed or a workbook, unpack it or save it as CSV")
-    text = text.removeprefix("\ufeff").replace("\0", "")
+    """The `plain_text` of a file or of standard input, unpacked if it is gzip.
+
+    A byte that is not Unicode is replaced, which changes no number.
+    """
+    if path != STDIN:
+        check_size(path.stat().st_size)
+    opened: Any = sys.stdin.buffer if path == STDIN else path.open("rb")
+    try:
+        with io.BufferedReader(opened) as file:
+            data: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            # A log that was emptied while its program ran starts with zero bytes.
+            encoding = json.detect_encoding(re.sub(rb"^\0{4,}", b"", data.peek(4)))
+            with io.TextIOWrapper(data, encoding, errors="replace") as stream:
+                text = plain_text(stream)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"its gzip data is damaged ({error})") from error
+    except UnicodeError as error:
+        raise InputError(f"it is not text ({error})") from error
     if not text or text.isspace():
         raise InputError("it is empty")
-    if text.startswith('[{"stream_name":'):
-        text = _notebook_output(text)
-    if "\x1b" in text:
-        text = COLOUR_CODE.sub("", text)
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+    # Binary data is a tenth such characters in any encoding, and text has next to none.
+    if sum(not (x.isprintable() or x in "\t\n\b\x1b") for x in text[:1000]) >= min(len(text), 1000) / 20:
+        raise InputError("it is not text. If it is compressed or a workbook, unpack it or save it as CSV")
     # As copied from a chat or a README
     return re.sub(r"(?m)^```\w*$", "", text) if text.startswith("```") else text
 
 
-def _notebook_output(text: str) -> str:
-    """What a Kaggle notebook printed, which its log keeps as a JSON list of pieces."""
-    try:
-        return "".join(piece["data"] for piece in json.loads(text))
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"it starts like a Kaggle notebook's log, but is damaged ({error})") from error
+def plain_text(stream: TextIO) -> str:
+    """The stream's text with plain spaces, and without colour codes or a crash's zero bytes."""
+    batches, size = [], 0
+    while batch := stream.read(BATCH_CHARACTERS) + stream.readline(BATCH_CHARACTERS):
+        check_size(size := size + len(batch))
+        if size > BATCH_CHARACTERS and not batch.isascii():
+            batch = WIDE.sub("\N{REPLACEMENT CHARACTER}", batch)
+        batches.append(COLOUR_CODE.sub("", batch.replace("\0", "")).replace("\N{NO-BREAK SPACE}", " "))
+    return "".join(batches)
 
 
-def line_batches(text: str, start: int = 0, end: int | None = None) -> Iterator[list[str]]:
-    """The lines, about a megabyte at a time, so that a long log is never in memory twice."""
+def text_batches(text: str, start: int = 0, end: int | None = None) -> Iterator[str]:
+    """About a megabyte of whole lines at a time, so that a long log is never in memory twice.
+
+    The line end between two batches is in neither.
+    """
     end = len(text) if end is None else end
     while start < end:
         stop = text.find("\n", start + BATCH_CHARACTERS, end)
         stop = end if stop < 0 else stop
-        yield text[start:stop].split("\n")
+        yield text[start:stop]
         start = stop + 1
