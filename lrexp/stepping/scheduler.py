@@ -197,9 +197,10 @@ class CurveScheduler(LRScheduler):
         rates = [rate(step, peak) for peak in self._peaks]
         return list(map(mul, rates, self._scales)) if self._scales else rates
 
-    def rates_ahead(self, steps: int) -> Floats:
-        """The rates of the next `steps` updates, by group and update. Much quicker than stepping."""
-        ahead = range(self.last_epoch, self.last_epoch + steps)
+    def rates_ahead(self, steps: int, start: int | None = None) -> Floats:
+        """The rates of `steps` updates from the next or from `start`, by group. Quicker than stepping."""
+        start = self.last_epoch if start is None else start
+        ahead = range(start, start + steps)
         rates = [np.fromiter(map(self._spec.curve.rate, ahead, repeat(peak)), float) for peak in self._peaks]
         return np.array(list(map(mul, rates, self._scales)) if self._scales else rates)
 
