@@ -143,8 +143,12 @@ def save_small_model(folder: Path, text: str) -> None:
 
     trained = tokenizers.ByteLevelBPETokenizer()
     trained.train_from_iterator([text], vocab_size=2000, special_tokens=["<end>"], show_progress=False)
-    transformers.PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer, eos_token="<end>").save_pretrained(folder)
-    config = transformers.GPT2Config(vocab_size=2000, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=trained._tokenizer, eos_token="<end>"
+    ).save_pretrained(folder)
+    config = transformers.GPT2Config(
+        vocab_size=2000, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0
+    )
     transformers.GPT2LMHeadModel(config).save_pretrained(folder)
 
 

@@ -46,7 +46,8 @@ class Origins:
         composed = replace(spec, config=plain(cfg))
         spec = replace(spec, config=migrations.with_current_targets(composed.config))
         values, notes, old = spec.leaves(), [], self._most_alike(spec)
-        is_own_task = not str(values.get("task._target_", "lrexp.")).startswith("lrexp.")
+        target = str(values.get("task._target_", "lrexp."))
+        is_own_task = not target.startswith("lrexp.") or ".Task." in target  # as lrexp.Task.from_lightning
         given = self._given(spec) if is_own_task else None
         if old is not None:
             given = None if old.given is None or not _changes_task(old, spec) else given

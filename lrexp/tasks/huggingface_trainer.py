@@ -58,7 +58,9 @@ def task_arguments(original: Any) -> dict[str, Any]:
     if request.follows_trainer:
         size = request.given.get("batch_size")
         between = len(eval_sets) * (trainer.args.eval_strategy == "epoch")
-        batches = OwnBatches.of(loader, size, keys["accumulate"], sets_dataset_epoch=True, loaders_between_epochs=between)
+        batches = OwnBatches.of(
+            loader, size, keys["accumulate"], sets_dataset_epoch=True, loaders_between_epochs=between
+        )
         if size is None:  # an overridden get_train_dataloader may have its own
             settings["batch_size"] = batches.batch_size
         per_epoch = batches.steps_per_epoch

@@ -75,7 +75,9 @@ def _only_log(
         if not isinstance(tree, ast.FunctionDef):
             return False
         nodes += ast.walk(tree)
-        given |= {name for name, each in {**outside.globals, **outside.nonlocals}.items() if _holds_model(each)}
+        given |= {
+            name for name, each in {**outside.globals, **outside.nonlocals}.items() if _holds_model(each)
+        }
         given |= set(inspect.signature(function).parameters) - HARMLESS - {"self"}
     code = _Code(nodes, given, set(records), set(functions))
     return not any(map(code.changes, nodes))
@@ -95,7 +97,9 @@ class _Code:
             self._leading |= more
 
     def _touches(self, node: ast.AST) -> bool:
-        return any(ast.unparse(each) in self._leading for each in ast.walk(node) if isinstance(each, ast.expr))
+        return any(
+            ast.unparse(each) in self._leading for each in ast.walk(node) if isinstance(each, ast.expr)
+        )
 
     def _is_foreign(self, node: ast.AST) -> bool:
         """True for an object that the code must not write into."""
@@ -136,11 +140,15 @@ def _assignments(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
     if isinstance(node, ast.For | ast.comprehension):
         pairs = [(node.target, ast.Starred(node.iter))]  # not the list, but its items
     elif isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and node.value is not None:
-        pairs = [(each, node.value) for each in (node.targets if isinstance(node, ast.Assign) else [node.target])]
+        pairs = [
+            (each, node.value) for each in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        ]
     for target, source in pairs:
         if isinstance(target, ast.Tuple | ast.List):
             is_paired = isinstance(source, ast.Tuple) and len(source.elts) == len(target.elts)
-            pairs += zip(target.elts, getattr(source, "elts", ()) if is_paired else repeat(source), strict=False)
+            pairs += zip(
+                target.elts, getattr(source, "elts", ()) if is_paired else repeat(source), strict=False
+            )
         elif isinstance(target, ast.Subscript):
             pairs.append((target.value, ast.Starred(source)))  # type: ignore[arg-type]
         else:

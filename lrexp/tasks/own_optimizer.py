@@ -8,6 +8,7 @@ import copy
 import inspect
 import warnings
 from array import array
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -139,6 +140,10 @@ class OwnOptimizer:
         made = object.__new__(type(real))
         shared[id(real)] = made
         vars(made).update(copy.deepcopy({k: v for k, v in vars(real).items() if k != "step"}, shared))
+        for name in [
+            name for name in vars(made) if name.startswith("_optimizer_") and name.endswith("_hooks")
+        ]:
+            vars(made)[name] = users_hooks(made, name)
         made.param_groups[:] = [made.param_groups[index] for index in self._used]
         keys = {key: tuple(value) if isinstance(value, list) else value for key, value in keys.items()}
         for group, own in zip(made.param_groups, groups, strict=True):
@@ -153,6 +158,12 @@ class OwnOptimizer:
     def lend_schedule(self, optimizer: Optimizer) -> None:
         """Lets an `OwnSchedule` be built on an optimizer of the task's groups."""
         vars(optimizer)["_own_schedule"] = self.schedule, self._used, self._peaks
+
+
+def users_hooks(optimizer: object, name: str) -> "OrderedDict[int, Any]":
+    """The optimizer's hooks in the attribute of this name, without those of lrexp's own schedulers."""
+    hooks = getattr(optimizer, name, {}).items()
+    return OrderedDict(each for each in hooks if not getattr(each[1], "__module__", "").startswith("lrexp."))
 
 
 def _stated_peaks(groups: Sequence[Mapping[str, Any]]) -> list[float]:

@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
 from lrexp.errors import InputError, SettingError
-from lrexp.tasks.own_optimizer import OwnOptimizer
+from lrexp.tasks.own_optimizer import OwnOptimizer, users_hooks
 
 COMMAND = "lrexp run -m lr=auto -- python train.py"
 RUN_AS_PROGRAM = (
@@ -110,7 +110,7 @@ def refuse_or_name(whose: str, parts: Sequence[str], follows_trainer: bool) -> l
 
 def step_hooks(optimizer: Any) -> list[str]:
     """Names the optimizer's step hooks as such a part, if it has any."""
-    hooks = (getattr(optimizer, f"_optimizer_step_{when}_hooks", None) for when in ("pre", "post"))
+    hooks = (users_hooks(optimizer, f"_optimizer_step_{when}_hooks") for when in ("pre", "post"))
     return ["optimizer's step hooks"] if any(hooks) else []
 
 

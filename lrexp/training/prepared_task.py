@@ -17,8 +17,8 @@ from lrexp.tasks.task import Task, first_pair, has_plain_pairs, measure_modules,
 from lrexp.training import randomness
 from lrexp.training.batches import BatchLoader, checksum, plain_tensors, to_device
 from lrexp.training.frozen import frozen_fingerprints
-from lrexp.training.streams import collate_rows, validation_stream
 from lrexp.training.own_batches import EpochSampler
+from lrexp.training.streams import collate_rows, validation_stream
 
 Scores = dict[str, float]
 

@@ -17,9 +17,9 @@ from lrexp.training.batches import to_device
 from lrexp.training.config import MAX_STEPS, RunConfig
 from lrexp.training.divergence import DivergenceCheck
 from lrexp.training.order import DataPosition, RowOrder
+from lrexp.training.own_batches import own_updates
 from lrexp.training.prepared_task import PreparedTask
 from lrexp.training.streams import training_stream
-from lrexp.training.own_batches import own_updates
 
 
 @dataclass

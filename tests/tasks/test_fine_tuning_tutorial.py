@@ -18,7 +18,9 @@ TUTORIAL = Path(__file__).parents[2] / "docs/huggingface.md"
 def test_the_trainer_ends_with_the_rates_of_the_sweep(run, tiny, tmp_path, monkeypatch, capfd, offline):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
-    page = TUTORIAL.read_text().split("\n## Tutorial")[1].replace(MODEL, str(tiny["bert"])).replace("\\\n", "")
+    page = (
+        TUTORIAL.read_text().split("\n## Tutorial")[1].replace(MODEL, str(tiny["bert"])).replace("\\\n", "")
+    )
     for language, block in re.findall(r"```(\w*)\n(.*?)```", page, re.DOTALL):
         if language == "python":
             Path(block.splitlines()[0].removeprefix("# ")).write_text(block)

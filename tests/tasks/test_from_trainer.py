@@ -34,7 +34,8 @@ def assert_trains_as(ours, **keys):
     assert ours.column("loss") == approx([line["loss"] for line in logged], abs=1e-4)
     assert ours.column("lr") == approx([line["learning_rate"] for line in logged], abs=1e-12)
     scores = {
-        name.replace("eval_", "val_", 1).replace("news_", ""): each for name, each in trainer.evaluate().items()
+        name.replace("eval_", "val_", 1).replace("news_", ""): each
+        for name, each in trainer.evaluate().items()
     }
     times = ("epoch", "runtime", "per_second", "num_tokens")
     expected = {name: each for name, each in scores.items() if not name.endswith((*times, "report"))}

@@ -129,7 +129,7 @@ def test_a_sweep_says_once_what_it_sets_and_ranks_by_a_logged_accuracy(run, word
     assert "GPU available" not in sweep.err
     # The untrained model's validation leaves nothing in the metrics.
     assert sweep.job(0).json()["val_total"] == approx(sweep.job(0).json()["val_loss"])
-    assert f"{sweep.job(0).json()['val_acc']:.1%}" in sweep.out
+    assert f"{sum(sweep.job(number).json()['val_acc'] for number in (0, 1)) / 2:.1%}" in sweep.out
     assert "Did you mean val_acc?" in run(*words, "metric=val/acc", status=2).err
 
 

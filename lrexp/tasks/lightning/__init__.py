@@ -18,7 +18,7 @@ from lrexp.errors import InputError
 from lrexp.tasks.building import TaskRequest, current_request
 from lrexp.tasks.lightning.loaders import Collate, Collated, limited, read_loaders, sampled_rows
 from lrexp.tasks.lightning.objective import LightningObjective
-from lrexp.tasks.lightning.optimizers import read_optimizer
+from lrexp.tasks.lightning.optimizers import configure_optimizers, read_optimizer
 from lrexp.tasks.lightning.settings import other_training, trainer_settings, validation_interval
 from lrexp.tasks.lightning.trainer import RunReport, attach_trainer, inherits, overrides
 from lrexp.tasks.own_setup import (
@@ -56,25 +56,20 @@ def task_arguments(module: Any, datamodule: Any, users: Any) -> dict[str, Any]:
         module.configure_model()
     objective = LightningObjective(module, owners, trainer)
     module.to(request.device or module.device)
-    optimizer = read_optimizer(module, trainer, follows)
-    read, schedulers = trainer.first_read, trainer.strategy.lr_scheduler_configs
-    trainer.first_read = read
+    configure_optimizers(module, trainer)
     module.on_fit_start()
-
+    if sanity_steps := getattr(users, "num_sanity_val_steps", 2):
+        trainer.show_stage("sanity_check")
+    else:
+        trainer.load_batches()
     val = read_loaders(owners, "val_dataloader")
     settings["val_batch_size"] = batch_size_of(val[0])
-    size = request.keys["val_batch_size"] or request.keys["batch_size"]
-    if (not follows or "val_batch_size" in request.given) and size != settings["val_batch_size"]:
-        val = [resized(each, size) for each in val]
-    trainer.val_dataloaders = val if len(val) > 1 else val[0]
-    limit = getattr(users, "limit_val_batches", 1.0) if follows else 1.0
-    objective.val_loaders = [(each, limited(_length(each), limit)) for each in val]
-    trainer.num_val_batches = [count or float("inf") for _, count in objective.val_loaders]
-    objective.val_precision = trainer.keys["precision"] if follows else "fp32"
-    if sanity_steps := getattr(users, "num_sanity_val_steps", 2):
-        objective.check_sanity(-1 if sanity_steps == float("inf") else sanity_steps)
+    _set_validation(objective, trainer, val, users if follows else None, request)
+    if sanity_steps:
+        objective.check_sanity(None if sanity_steps == float("inf") else sanity_steps)
 
     batches, loader = trainer.load_batches(), trainer.train_dataloader
+    optimizer = read_optimizer(module, trainer, follows)
     if batches is not None:
         refuse_or_name(WHOSE, step_hooks(optimizer and optimizer.real), follows)
         settings |= _settings_of_data(trainer, users, batches, request)
@@ -83,7 +78,7 @@ def task_arguments(module: Any, datamodule: Any, users: Any) -> dict[str, Any]:
         batches = replace(
             batches,
             loaders_between_epochs=sum(each.generator is None for each in val) * validates,
-            needs_epochs=_needs_epochs(module, schedulers),
+            needs_epochs=_needs_epochs(module, trainer),
         )
 
     def val_batches() -> Iterator[tuple[Collated, int]]:
@@ -128,6 +123,22 @@ def _show_job(
     trainer.read_loader = read_loader
 
 
+def _set_validation(
+    objective: LightningObjective, trainer: RunReport, loaders: list[Any], users: Any, request: TaskRequest
+) -> None:
+    """Gives the objective the validation loaders, with the job's batch size if that is not the first one's."""
+    size = request.given.get("val_batch_size")
+    if not request.follows_trainer:
+        size = size or request.keys["batch_size"]
+    if size != batch_size_of(loaders[0]):
+        loaders = [resized(each, size) for each in loaders]
+    limit = getattr(users, "limit_val_batches", 1.0)
+    objective.val_loaders = [(each, limited(_length(each), limit)) for each in loaders]
+    objective.val_precision = trainer.keys["precision"] if request.follows_trainer else "fp32"
+    trainer.val_dataloaders = loaders if loaders[1:] else loaders[0]
+    trainer.num_val_batches = [count or float("inf") for _, count in objective.val_loaders]
+
+
 def _settings_of_data(
     trainer: RunReport, users: Any, batches: OwnBatches, request: TaskRequest
 ) -> dict[str, Any]:
@@ -136,7 +147,7 @@ def _settings_of_data(
     settings = {
         "batch_size": batch_size_of(loader),
         "workers": loader.num_workers,
-        "eval_every": validation_interval(users, per_epoch, batches.accumulate),
+        "eval_every": validation_interval(users, per_epoch, batches.accumulate, trainer.total_steps() or 0),
         # The user's code may have seeded, as with seed_everything(42).
         "seed": request.given.get("seed", torch.initial_seed()),
     }
@@ -156,10 +167,10 @@ def _length(loader: Any) -> int | None:
         return None
 
 
-def _needs_epochs(module: Any, schedulers: Sequence[Any]) -> str | None:
+def _needs_epochs(module: Any, trainer: RunReport) -> str | None:
     """What of the module acts between two epochs."""
     parts = [name for name in ("on_train_epoch_start", "on_train_epoch_end") if overrides(module, name)]
-    parts += ["scheduler" for each in schedulers if each.interval == "epoch"]
+    parts += ["scheduler" for each in trainer.own_schedulers if each.interval == "epoch"]
     return f"the module's {parts[0]}" if parts else None
 
 

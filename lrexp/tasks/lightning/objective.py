@@ -174,10 +174,10 @@ class LightningObjective(Objective):
         self._batch = after(transfer(before(collated.batch, loader), self._module.device, loader), loader)
         return self._batch
 
-    def check_sanity(self, batches: int) -> None:
+    def check_sanity(self, batches: int | None) -> None:
         """Validates on so many batches, as Lightning does first, and learns the names of the scores."""
         with self._trainer.load("utilities.seed").isolate_rng(), torch.no_grad(), eval_mode(self._module):
-            scores = self._validate("sanity_check", None if batches < 0 else batches)
+            scores = self._validate("sanity_check", batches)
         self.names = [name.removeprefix("val_") for name in scores]
 
     def evaluate(self, model: nn.Module, batches: Iterable[tuple[Collated, int]]) -> dict[str, float]:

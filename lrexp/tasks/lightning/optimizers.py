@@ -12,33 +12,36 @@ from lrexp.tasks.own_optimizer import OwnOptimizer, Recording, record
 from lrexp.tasks.own_setup import COMMAND, RUN_AS_PROGRAM, follows_metric
 
 
-def read_optimizer(module: Any, trainer: RunReport, follows_trainer: bool) -> OwnOptimizer | None:
-    """Calls `configure_optimizers`. None if the module has none."""
-    read = trainer.first_read  # What it reads of the run shows in the rates.
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ScheduleWarning)  # of a scheduler that may not be used
-            returned = module.configure_optimizers() if overrides(module, "configure_optimizers") else None
-        optimizers = list(dict.fromkeys(p for p in tree_leaves(returned) if isinstance(p, Optimizer)))
-        if len(optimizers) > 1:
+def configure_optimizers(module: Any, trainer: RunReport) -> None:
+    """Calls the module's hook, and gives the trainer its optimizer and its schedulers."""
+    with trainer.unwatched(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ScheduleWarning)  # of a scheduler that may not be used
+        returned = module.configure_optimizers() if overrides(module, "configure_optimizers") else None
+        trainer.optimizers = found = list(
+            dict.fromkeys(p for p in tree_leaves(returned) if isinstance(p, Optimizer))
+        )
+        if len(found) > 1:
             raise InputError(
-                f"configure_optimizers returns {len(optimizers)} optimizers, and lrexp's loop steps one. "
-                + RUN_AS_PROGRAM
+                f"configure_optimizers returns {len(found)} optimizers, and lrexp's loop steps one. {RUN_AS_PROGRAM}"
             )
-        trainer.optimizers = optimizers
-        if not optimizers:
+        if found:
+            parser = trainer.load("core.optimizer")
+            configs = parser._configure_schedulers_automatic_opt(*parser._configure_optimizers(returned)[1:])
+            trainer.strategy.lr_scheduler_configs = trainer.own_schedulers = configs
+
+
+def read_optimizer(module: Any, trainer: RunReport, follows_trainer: bool) -> OwnOptimizer | None:
+    """The module's optimizer, with its rates over the job's length. None if it has none."""
+    with trainer.unwatched():
+        if not trainer.optimizers:
             return None
-        parser = trainer.load("core.optimizer")
-        configs = parser._configure_schedulers_automatic_opt(*parser._configure_optimizers(returned)[1:])
-        trainer.strategy.lr_scheduler_configs = configs
-        schedule = _recorded(module, trainer, configs) if follows_trainer else "It needs follow_trainer=true."
-        return OwnOptimizer(optimizers[0], module, schedule)
-    finally:
-        trainer.first_read = read
+        schedule = _recorded(module, trainer) if follows_trainer else "It needs follow_trainer=true."
+        return OwnOptimizer(trainer.optimizers[0], module, schedule)
 
 
-def _recorded(module: Any, trainer: RunReport, configs: list[Any]) -> Recording | str:
+def _recorded(module: Any, trainer: RunReport) -> Recording | str:
     """Steps the schedulers through the job as Lightning would: by their `interval` and `frequency`."""
+    configs = trainer.own_schedulers
     name = " and ".join(type(each.scheduler).__name__ for each in configs) or "constant rate"
     if any(each.reduce_on_plateau for each in configs):
         return follows_metric(name)

@@ -42,15 +42,17 @@ def trainer_settings(trainer: Any) -> dict[str, Any]:
     }
 
 
-def validation_interval(trainer: Any, per_epoch: int | None, accumulate: int) -> int | str | None:
+def validation_interval(trainer: Any, per_epoch: int | None, accumulate: int, total: int) -> int | str | None:
     """The Trainer's `eval_every`. Hooks and metrics such as the best accuracy so far depend on it."""
     epochs = getattr(trainer, "check_val_every_n_epoch", 1)
     within = getattr(trainer, "val_check_interval", 1.0)
     if isinstance(within, int):
-        return max(within // accumulate, 1)
-    if per_epoch and isinstance(within, float) and within < 1:
-        return max(int(per_epoch * within), 1)
-    return f"{epochs}ep" if per_epoch and epochs else None
+        steps = max(within // accumulate, 1)
+    elif per_epoch and isinstance(within, float) and within < 1:
+        steps = max(int(per_epoch * within), 1)
+    else:
+        return f"{epochs}ep" if per_epoch and epochs and per_epoch * epochs <= total else None
+    return steps if steps <= total else None
 
 
 def other_training(module: Any, trainer: Any) -> list[str]:

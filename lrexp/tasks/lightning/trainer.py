@@ -2,8 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
@@ -55,6 +55,8 @@ class RunReport:
     # Calls `train_dataloader`
     read_loader: Callable[[], tuple[Any, OwnBatches | None]]
     accumulate_grad_batches: int
+    # The `LRSchedulerConfig`s of the module's `configure_optimizers`
+    own_schedulers: Any = ()
     train_dataloader: Any = None
     _batches: OwnBatches | None = None
     _is_loading = False
@@ -122,13 +124,18 @@ class RunReport:
         per_epoch = self._run and self._run.length.steps_per_epoch
         return per_epoch * self.keys["accumulate"] if per_epoch else float("inf")
 
-    def show_run(self, run: Run) -> None:
-        read, self._run = self.first_read, run
-        self.accumulate_grad_batches = run.accumulate
-        self.optimizers = [run.optimizer]
-        config = self.load("utilities.types").LRSchedulerConfig
-        self.strategy.lr_scheduler_configs = [config(run.scheduler, interval="step")]
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """What the block reads of the run does not count, as where it only shows in the rates."""
+        read = self.first_read
+        yield
         self.first_read = read
+
+    def show_run(self, run: Run) -> None:
+        self._run, self.accumulate_grad_batches, self.optimizers = run, run.accumulate, [run.optimizer]
+        config = self.load("utilities.types").LRSchedulerConfig
+        with self.unwatched():
+            self.strategy.lr_scheduler_configs = [config(run.scheduler, interval="step")]
 
     def load(self, name: str) -> Any:
         """A module of the package that the user's code is written for."""
