@@ -87,17 +87,17 @@ def _read(paths: Sequence[Path], arguments: argparse.Namespace) -> Sweep:
         paths, partial(load, column=arguments.column, pattern=arguments.pattern, with_metrics=True)
     )
     if arguments.out is not None:  # which a glob matches too, once it has been made
-        runs = [run for run in runs if run.checked or run.path != arguments.out.resolve()]
+        runs = [run for run in runs if run.log or run.path != arguments.out.resolve()]
     if not runs:
         return read_sweeps(own or paths, arguments.metric, arguments.metric_mode)
-    if not own and not any(run.checked for run in runs):
+    if not own and not any(run.log for run in runs):
         raise InputError(f"There is no run, sweep or log to report on. {runs[0].error}")
     return join_runs(own, runs, arguments.metric, arguments.metric_mode, arguments.rank_stopped)
 
 
 def _refuse_to_overwrite(out: Path, sweep: Sweep) -> None:
     """Refuses a folder that belongs to a run, or that has files of our names. timm writes a `summary.csv`."""
-    if any(out.resolve() == job.folder.path for job in sweep.jobs if job.checked):
+    if any(out.resolve() == job.folder.path for job in sweep.jobs if job.log):
         raise InputError(f"--out {out} belongs to one of the runs, and is left alone. Name a new folder.")
     for name in () if is_report(out) else (SUMMARY, VERDICT, REPORT):
         if (out / name).exists():

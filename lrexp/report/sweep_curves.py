@@ -22,25 +22,25 @@ EARLY = 0.05
 class Curves:
     """What is drawn of one job."""
 
-    # Its rates, and its losses if it has them, by the title of their chart
+    # Its rates and its losses, as far as it has them, by the title of their chart
     series: dict[str, Series]
     # What their steps count
     unit: str
 
     @property
     def end(self) -> int:
-        return int(max(each.steps[-1] for each in self.series.values()))
+        return int(max((each.steps[-1] for each in self.series.values()), default=0))
 
 
 def read_curves(job: JobRecord) -> Curves:
     """The curves of a job that has a trace or a log."""
-    if job.checked is not None:
-        log = job.checked.log
-        trace, unit, training, validation = log.trace, log.unit, training_loss(log), validation_loss(log)
+    if (log := job.log) is not None:
+        trace = job.checked.log.trace if job.checked else None
+        unit, training, validation = log.unit, training_loss(log), validation_loss(log)
     else:
         table, validation = job.folder.table(), validation_curve(job.folder.notes())
         trace, unit, training = table.trace, "step", Series(table.trace.steps, table.losses)
-    series = {RATE: highest_rates(trace)}
+    series = {} if trace is None else {RATE: highest_rates(trace)}
     if (training := finite_part(training)) is not None:
         series[TRAINING] = Series(training.steps, moving_average(training.values))
     if (validation := finite_part(validation)) is not None:
@@ -71,7 +71,8 @@ def side_by_side(curves: Sequence[Curves], best: Curves | None, style: Style) ->
     cards: list[list[Chart]] = []
     for each in curves:
         cards.append([])
-        for title, y_axis in {RATE: _rate_axis([each], 3), **loss_axes}.items():
+        rate_axis = {RATE: _rate_axis([each], 3)} if RATE in each.series else {}
+        for title, y_axis in (rate_axis | loss_axes).items():
             drawn = [(best, GREY)] if best is not None and best is not each and title != RATE else []
             drawn.append((each, Style(style.colour)))
             lines = [_line(job, title, own, unit) for job, own in drawn if title in job.series]
@@ -104,7 +105,7 @@ def _step_axis(curves: Sequence[Curves], most: int) -> tuple[Axis, str]:
 
 def _rate_axis(curves: Sequence[Curves], most: int) -> Axis:
     """From 0, or logarithmic if the peaks are far apart. A decay to 0 does not stretch that."""
-    rates = [each.series[RATE].values for each in curves]
+    rates = [each.series[RATE].values for each in curves if RATE in each.series]
     peaks = [each[np.isfinite(each)].max(initial=0) for each in rates]
     if 0 < 12 * min(peaks) < max(peaks):
         return Axis.covering(min(peaks) / 10, max(peaks), most, log=True)

@@ -68,5 +68,5 @@ def peak_label(setting: Setting) -> str:
 
 def job_to_draw(setting: Setting) -> JobRecord | None:
     """The job whose curves stand for a setting: one that diverged, else the longest, else the first."""
-    traced = (job for job in setting.jobs if (job.checked if job.logged else job.folder.has(TRACE)))
+    traced = (job for job in setting.jobs if (job.log if job.logged else job.folder.has(TRACE)))
     return max(traced, key=lambda job: (job.result.status == "diverged", job.result.steps), default=None)

@@ -72,7 +72,7 @@ def write_sweep_report(sweep: Sweep, verdict: Verdict, path: Path) -> Path:
             by_peak.append(Figure(*ranks, _legend(ranked, verdict), [chart]))
         if drawn := [each for each in group if each.best in curves]:
             charts = overlaid([(curves[each.best], each.style) for each in drawn])
-            by_step.append(Figure(*ranks, _legend(drawn, verdict), charts))
+            by_step += [Figure(*ranks, _legend(drawn, verdict), charts)] if charts else []
 
     return write_page(
         path / REPORT,

@@ -6,6 +6,7 @@ Each private check returns its warning, or nothing if it does not apply.
 from collections import defaultdict
 from collections.abc import Sequence
 
+from lrexp.sweeps.logged.arguments import OF_DATA
 from lrexp.sweeps.ranking import Ranking
 from lrexp.sweeps.settings import Setting
 from lrexp.sweeps.sweep import JobRecord, Sweep, name_jobs
@@ -39,7 +40,7 @@ def ranking_caveats(sweep: Sweep, ranking: Ranking) -> dict[str, str]:
         "no-validation": _no_validation(sweep, jobs),
         "unequal-seeds": _unequal_seeds(sweep, ranking),
         "unequal-budget": _unequal_budget(jobs),
-        "different-tasks": _different_tasks(jobs, sweep.metric.name),
+        "different-tasks": _different_tasks(jobs, sweep.metric.name) or _different_stated_data(sweep),
         "changed-mid-run": _changed_mid_run(jobs) or _resumed_unrecorded(jobs),
         "job-warning": _job_warnings(jobs),
     }
@@ -80,7 +81,7 @@ def _incomplete(sweep: Sweep, settings: Sequence[Setting]) -> str:
 
 def _unreadable(sweep: Sweep) -> str | None:
     """Some of the paths that were named have no log that can be read."""
-    names = [job.name for job in sweep.jobs if job.logged and job.checked is None]
+    names = [job.name for job in sweep.jobs if job.logged and job.log is None]
     return f"No log could be read in: {first_few(names)}. The report says why." if names else None
 
 
@@ -143,6 +144,16 @@ def _different_tasks(jobs: Sequence[JobRecord], metric: str) -> str | None:
     if len(tasks) < 2 and len(data) == len(dict(data)):
         return None
     return f"The jobs differ in their task or its validation data, so their {metric} may not be comparable."
+
+
+def _different_stated_data(sweep: Sweep) -> str | None:
+    """Logged runs state different data, which may be that of training alone."""
+    keys = [key for key in sweep.keys if sweep.has_logs and OF_DATA.search(key)]
+    if not keys:
+        return None
+    return (
+        f"The runs differ in {keys[0]}. Their {sweep.metric.name} is comparable only on one validation set."
+    )
 
 
 def _changed_mid_run(jobs: Sequence[JobRecord]) -> str | None:

@@ -19,10 +19,12 @@ def no_learning(best: Setting, metric: Metric, margin: float = 0.0) -> str | Non
 
     A gain on guessing must also exceed `margin`, as a share of its loss.
     """
-    loss = Metric("val_loss", maximise=False)
-    metric = loss if metric.name == "train_loss" else metric
-    # The loss too, because a metric may be coarse, or be the best of all validations.
-    warning = _no_better_than_untrained(best, loss) and _no_better_than_untrained(best, metric)
+    known = best.jobs[0].spec.untrained
+    losses = [Metric(name, maximise=False) for name in ("val_loss", "train_loss") if name in known]
+    # The losses too, because a metric may be coarse, or be the best of all validations.
+    judged = [*losses, *([metric] if metric.name != "train_loss" else [])] if losses else []
+    found = [_no_better_than_untrained(best, each) for each in judged]
+    warning = found[-1] if found and all(found) else None
     return warning or _no_better_than_guessing(best, margin)
 
 
@@ -36,7 +38,8 @@ def _no_better_than_untrained(best: Setting, metric: Metric) -> str | None:
         1 - untrained if is_share else abs(untrained)
     ):
         return None
-    return _warning(metric, score, f"the untrained model ({metric.show(untrained)})")
+    rival = "the first row of a log" if best.jobs[0].logged else "the untrained model"
+    return _warning(metric, score, f"{rival} ({metric.show(untrained)})")
 
 
 def _no_better_than_guessing(best: Setting, margin: float) -> str | None:

@@ -142,5 +142,5 @@ def _equal_seeds(sweep: Sweep, settings: Sequence[Sequence[JobRecord]]) -> dict[
 
 def _outcome(job: JobRecord, sweep: Sweep) -> tuple[Mapping[str, float | None], bytes | None]:
     """All that a job measured. A log's last value may be rounded, so its whole column counts."""
-    column = job.checked.log.metrics.get(sweep.metric.name) if job.checked else None
+    column = job.log.metrics.get(sweep.metric.name) if job.log else None
     return job.result.metrics, None if column is None else column.values.tobytes()

@@ -11,11 +11,13 @@ from typing import Any
 
 from lrexp.analysis.check import Check
 from lrexp.errors import InputError, SettingError, suggest
+from lrexp.readers.metrics import MetricLog
 from lrexp.store.commands import command_line, shown_path
 from lrexp.store.records import BOOKKEEPING, Baseline, JobSpec, Result
 from lrexp.store.run_folder import ORIGIN, RunFolder
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep, jobs_of
 from lrexp.sweeps.metric import Metric
+from lrexp.trace import RateLog
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class JobRecord:
     baselines: list[Baseline]
     # True if lrexp did not train it. Its folder then has none of our files, and `spec` only its setting.
     logged: bool = False
-    # The log of such a run and what `lrexp check` finds in it, if it could be read
+    # The log of such a run, if it could be read, and what `lrexp check` finds in it, if it has rates
+    log: RateLog | MetricLog | None = None
     checked: Check | None = None
 
     @property

@@ -399,3 +399,89 @@ def test_the_runs_of_the_real_lightning_with_two_loggers(no_plots):
         assert (verdict["best"], verdict["seeds"]) == ({"schedule": "cosine", "lr": 0.05}, 2)
         found = {job.removesuffix("/tb"): float(loss) for job, loss in column(rows, "val/loss").items()}
         assert found == pytest.approx(losses)
+
+
+def rateless(path, score, epochs=10, name="val_loss"):
+    rows = (f"{n},{2 * score + 9 - n},{score + (9 - n) / 10}\n" for n in range(epochs))
+    write(path, f"epoch,loss,{name}\n{''.join(rows)}")
+
+
+def incidental(name, seed):
+    """What differs between true seeds, as trainers write it."""
+    return {
+        "seed": seed,
+        "output_dir": f"/scratch/{name}",
+        "logging_dir": f"runs/Mar0{seed + 1}_10-11-12_node{seed}",
+        "run_name": name,
+        "stamp": f"2026-03-0{seed + 1} 10:11:12",
+        "label": f"baseline-seed{seed}",
+        "local_rank": seed,
+        "dump": f"/home/me/{name}/dump.bin",
+        "transform": f"<Compose object at 0x7f00aa{seed}0>",
+        "transformers_version": f"4.5{seed}.0",
+    }
+
+
+@pytest.mark.usefixtures("no_plots")
+class TestWhatRunsState:
+    @pytest.mark.parametrize(
+        ("file", "key", "one", "other"),
+        [
+            ("config.json", "hidden_size", 256, 512),
+            ("config.json", "_name_or_path", "hub/a", "hub/b"),
+            ("hparams.yaml", "batch_size", 32, 64),
+            ("args.yaml", "data_dir", "/data/2026-01-01", "/data/2026-02-02"),
+            ("args.yaml", "activation", "relu", "gelu"),
+            ("args.yaml", "lora_rank", 4, 8),
+        ],
+    )
+    def test_it_makes_settings_but_names_dates_and_seeds_do_not(self, file, key, one, other):
+        for name, value, score in (("a", one, 2.0), ("b", other, 1.0)):
+            for seed in range(3):
+                table(f"runs/{name}{seed}/metrics.csv", score + seed**2 / 90)
+                write(
+                    f"runs/{name}{seed}/{file}", json.dumps({key: value, **incidental(f"{name}{seed}", seed)})
+                )
+        verdict, _ = report("runs")
+        assert (verdict["best"], verdict["seeds"]) == ({"schedule": "cosine", "lr": 0.01, key: other}, 3)
+        assert list(verdict["warnings"]) == ["different-tasks"] * (key == "data_dir")
+
+    def test_a_model_is_named_even_where_the_rates_part_the_runs(self):
+        for model, peak in (("small", 0.1), ("large", 0.01)):
+            table(f"{model}/metrics.csv", peak, peak=peak)
+            write(f"{model}/args.yaml", f"lr: {peak}\nwidth: {len(model) + peak}\nmodel: {model}")
+        assert report("small", "large")[0]["best"] == {"schedule": "cosine", "lr": 0.01, "model": "large"}
+
+    def test_runs_without_rates_are_ranked_by_their_arguments(self):
+        for peak, score in (("1e-3", 2.0), ("0.01", 1.0), ("0.1", 3.0)):
+            for seed in range(3):
+                rateless(
+                    f"runs/{peak}-{seed}/history.csv", score + seed**2 / 90, 4 if score + seed == 5 else 10
+                )
+                write(f"runs/{peak}-{seed}/args.yaml", f"learning_rate: {peak}\nseed: {seed}")
+        verdict, rows = report("runs")
+        assert (verdict["best"], verdict["seeds"], verdict["tied"]) == ({"learning_rate": 0.01}, 3, [])
+        assert rows["runs/0.1-2"]["status"] == "stopped"
+
+    def test_runs_that_show_neither_rates_nor_arguments_are_never_seeds(self):
+        rateless("a.csv", 2.0)
+        rateless("b.csv", 1.0)
+        verdict, _ = report("a.csv", "b.csv")
+        assert (verdict["best"], verdict["seeds"]) == ({"run": "b.csv"}, 1)
+
+
+@pytest.mark.parametrize("metric", [[], ["--metric", "val_accuracy"]])
+def test_an_accuracy_in_percent_is_so_in_every_run(metric, capsys):
+    for peak, top in ((0.01, 76.0), (1.0, 0.9)):
+        write(f"{peak}.csv", "epoch,lr,val_acc1\n" + "".join(f"{n},{peak},{top * n / 4}\n" for n in range(5)))
+    verdict, rows = report("0.01.csv", "1.0.csv", *metric)
+    assert verdict["best"]["lr"] == 0.01 and "90.0%" not in capsys.readouterr().out
+    assert float(rows["1.0.csv"]["val_accuracy"]) == pytest.approx(0.009)
+
+
+def test_logs_in_which_nothing_was_learnt_have_no_winner_but_a_page():
+    for name, loss in (("a", 2.302), ("b", 2.304)):
+        write(f"{name}.csv", "epoch,loss,val_loss\n" + "".join(f"{n},{loss},{loss}\n" for n in range(5)))
+    verdict, _ = report("a.csv", "b.csv")
+    assert verdict["best"] is None and "no-learning" in verdict["warnings"]
+    assert "Validation loss" in Path("out/report.html").read_text(encoding="utf-8")

@@ -2,16 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lrexp.analysis.check import Check, check
 from lrexp.errors import InputError
-from lrexp.readers.parsing.text import reading
-from lrexp.readers.sources import CONFIG_SYSTEMS, find_logs
+from lrexp.readers.parsing.names import is_metric
+from lrexp.readers.parsing.text import NoRates, reading
+from lrexp.readers.sources import CONFIG_SYSTEMS, exists, find_logs, load_metrics
 from lrexp.store.commands import shown_path
 from lrexp.store.run_folder import ORIGIN, RunFolder
 from lrexp.store.sweep_folder import SUMMARY, VERDICT, is_sweep
+from lrexp.sweeps.logged.metrics import Log
 from lrexp.sweeps.logged.overrides import OVERRIDES, overrides_above
 from lrexp.trace import RateLog
 
@@ -26,7 +29,9 @@ class LoggedRun:
     # Its own folder, or its log if it shares a folder with others
     path: Path
     # None if it has no log that can be read, and `error` then says why
-    checked: Check | None
+    log: Log | None
+    # What `check` finds in it. None too if it has no rates.
+    checked: Check | None = None
     error: str | None = None
     # None unless it is a Hydra job
     overrides: Mapping[str, object] | None = None
@@ -52,7 +57,7 @@ def find_runs(paths: Sequence[Path], load: Callable[[Path], RateLog]) -> tuple[l
     others: dict[Path, LoggedRun] = {}
     for path in paths:
         with reading(shown_path(path)):
-            if not path.exists():
+            if not exists(path):
                 raise InputError("it does not exist")
             logs = [path] if is_own(path) or not path.is_dir() else _logs_below(path)
         for log, folder in _own_folders(path, logs).items():
@@ -70,14 +75,19 @@ def _is_byproduct(path: Path) -> bool:
 
 def _logs_below(folder: Path) -> list[Path]:
     """The log of each run in or below a folder. A Hydra job without one stands for itself."""
-    logs = find_logs(folder)
+    logs = _logs_in(folder)
     jobs = sorted(file.parents[1] for depth in range(4) for file in folder.glob("*/" * depth + OVERRIDES))
     # Runs side by side may have different kinds of log, of which one search finds only the best.
     beside = sorted(filter(Path.is_dir, folder.glob("[!.]*"))) if len(logs) > 1 else []
     for place in (*jobs, *beside):
         if not any(log.is_relative_to(place) for log in logs):
-            logs += find_logs(place) or [place] * (place in jobs)
+            logs += _logs_in(place) or [place] * (place in jobs)
     return logs or [folder]
+
+
+def _logs_in(folder: Path) -> list[Path]:
+    """The logs with rates or, if there are none, those with metrics."""
+    return find_logs(folder) or find_logs(folder, need_rates=False)
 
 
 def _own_folders(top: Path, logs: Sequence[Path]) -> dict[Path, Path]:
@@ -91,10 +101,23 @@ def _read_run(folder: Path, log_path: Path, load: Callable[[Path], RateLog]) -> 
     overrides = None
     try:
         overrides = overrides_above(log_path)
-        log = load(shown_path(log_path))
+        log = _load_any(shown_path(log_path), load)
         if any(log.source == system.name for system in CONFIG_SYSTEMS):
             raise InputError(f"{shown_path(log_path)} is a config, and not the log of a run.")
     except InputError as error:
         # A stray file in a job's folder is no failed job.
-        return LoggedRun(folder, None, str(error), overrides if (folder / OVERRIDES).is_file() else None)
-    return LoggedRun(folder, check(log), None, overrides)
+        return LoggedRun(
+            folder, None, None, str(error), overrides if (folder / OVERRIDES).is_file() else None
+        )
+    return LoggedRun(folder, log, check(log) if isinstance(log, RateLog) else None, None, overrides)
+
+
+def _load_any(path: Path, load: Callable[[Path], RateLog]) -> Log:
+    """The log with its rates, or else with its metrics alone if a loss or a score is among them."""
+    try:
+        return load(path)
+    except NoRates:
+        with suppress(InputError):
+            if any(map(is_metric, (log := load_metrics(path)).metrics)):
+                return log
+        raise

@@ -6,8 +6,12 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from lrexp.errors import InputError, suggest
+from lrexp.readers.metrics import MetricLog
 from lrexp.sweeps.metric import Metric, higher_is_better, words_of
 from lrexp.trace import RateLog, Series
+
+# A log with its rates, or without
+Log = RateLog | MetricLog
 
 # The words that mark a validation metric, the most trusted first. Ultralytics has `metrics/mAP50(B)`.
 VALIDATION = ("val", "valid", "validation", "eval", "dev", "test", "metrics", "coco")
@@ -18,23 +22,27 @@ FILLERS = {
 ACCURACY = {"acc", "acc1", "accuracy", "top1"}
 # The share of a run, at its end, over which the training loss is averaged
 LAST_SHARE = 0.05
+# A log shows where its run started if its first row is within this share of it.
+EARLY_SHARE = 0.2
 
 
-def training_loss(log: RateLog) -> Series | None:
+def training_loss(log: Log) -> Series | None:
     """The log's training loss, or the sum of its parts if it has only those."""
     loss = _loss(log, validation=False)
-    return _with_hidden_nans(loss, log) if loss is not None and log.source == "huggingface" else loss
+    hides_nans = log.source == "huggingface" or "grad_norm" in log.metrics
+    return _with_hidden_nans(loss, log) if loss is not None and hides_nans else loss
 
 
-def validation_loss(log: RateLog) -> Series | None:
+def validation_loss(log: Log) -> Series | None:
     """The log's validation loss, or the sum of its parts if it has only those."""
     return _loss(log, validation=True)
 
 
-def final_scores(log: RateLog, also: str | None = None) -> dict[str, float | None]:
+def final_scores(log: Log, also: str | None = None, beside: Sequence[Log] = ()) -> dict[str, float | None]:
     """The last value of each score, and of the column `also`, by the log's own names.
 
     It adds `train_loss`, `val_loss` and `val_accuracy`, which mean the same in the logs of all programs.
+    `beside` are the logs that it is ranked with, which show whether its accuracy is in percent.
     """
     scores = {
         name: float(series.values[-1])
@@ -51,18 +59,27 @@ def final_scores(log: RateLog, also: str | None = None) -> dict[str, float | Non
     if (loss := validation_loss(log)) is not None:
         scores["val_loss"] = float(loss.values[-1])
     if name := _accuracy_name(log):
-        last, in_percent = float(log.metrics[name].values[-1]), (log.metrics[name].values > 1).any()
-        scores.setdefault("val_accuracy", last / 100 if in_percent else last)
+        last = float(log.metrics[name].values[-1])
+        scores["val_accuracy"] = last / 100 if _is_in_percent(name, [log, *beside]) else last
     return {name: score if math.isfinite(score) else None for name, score in scores.items()}
 
 
-def has_diverged(log: RateLog) -> bool:
+def first_scores(log: Log, metric: str) -> dict[str, float]:
+    """The first logged value of both losses and of the metric. Empty unless the log has its run's start."""
+    training = training_loss(log)
+    if training is None or len(training.steps) < 2 or training.steps[0] > EARLY_SHARE * training.steps[-1]:
+        return {}
+    found = {metric: log.metrics.get(metric), "train_loss": training, "val_loss": validation_loss(log)}
+    return {name: float(x.values[0]) for name, x in found.items() if x and math.isfinite(x.values[0])}
+
+
+def has_diverged(log: Log) -> bool:
     """True if the last training loss is not finite, or in a log without one the last validation loss."""
     loss = training_loss(log) or validation_loss(log)
     return loss is not None and not np.isfinite(loss.values[-1])
 
 
-def default_metric(logs: Sequence[RateLog], scores: Sequence[Collection[str]]) -> str:
+def default_metric(logs: Sequence[Log], scores: Sequence[Collection[str]]) -> str:
     """The name of the score to rank by. `scores` are the names of each run's finite scores.
 
     It is the validation score that most runs have, a loss before an accuracy, or else the training loss.
@@ -99,7 +116,7 @@ def _is_validation(name: str) -> bool:
     return not words.isdisjoint(VALIDATION) and words.isdisjoint(("train", "training"))
 
 
-def _preferred(log: RateLog, names: Sequence[str]) -> str | None:
+def _preferred(log: Log, names: Sequence[str]) -> str | None:
     """Of names for one thing, the one with the most trusted word of `VALIDATION`, and then the most rows."""
 
     def rank(name: str) -> tuple[int, int]:
@@ -109,18 +126,27 @@ def _preferred(log: RateLog, names: Sequence[str]) -> str | None:
     return min(names, key=rank, default=None)
 
 
-def _accuracy_name(log: RateLog) -> str | None:
+def _is_in_percent(name: str, logs: Sequence[Log]) -> bool:
+    """True if the accuracy of that name is over 1 in any log. A top-1 accuracy follows any other's scale."""
+    is_top_1 = bool(_words(name) & {"acc1", "top1"})
+    columns = (
+        log.metrics.get(name) or log.metrics.get((is_top_1 and _accuracy_name(log)) or "") for log in logs
+    )
+    return any(column is not None and (column.values > 1).any() for column in columns)
+
+
+def _accuracy_name(log: Log) -> str | None:
     plain = (name for name in log.metrics if _words(name) & ACCURACY and _words(name) <= ACCURACY | FILLERS)
     return _preferred(log, list(filter(_is_validation, plain)))
 
 
-def _loss_name(log: RateLog, validation: bool) -> str | None:
+def _loss_name(log: Log, validation: bool) -> str | None:
     """The column with the whole training or validation loss."""
     whole = (name for name in log.metrics if _words(name) - FILLERS == {"loss"})
     return _preferred(log, [name for name in whole if _is_validation(name) == validation])
 
 
-def _with_hidden_nans(loss: Series, log: RateLog) -> Series:
+def _with_hidden_nans(loss: Series, log: Log) -> Series:
     """The loss, with NaN for the zeros that Hugging Face logs in its place once a run has diverged."""
     nonzero = np.flatnonzero(loss.values)
     start = nonzero[-1] + 1 if len(nonzero) else 0
@@ -137,7 +163,7 @@ def _with_hidden_nans(loss: Series, log: RateLog) -> Series:
     )
 
 
-def _loss(log: RateLog, validation: bool) -> Series | None:
+def _loss(log: Log, validation: bool) -> Series | None:
     if name := _loss_name(log, validation):
         return log.metrics[name]
     parts = [

@@ -34,10 +34,12 @@ def overrides_above(path: Path) -> dict[str, object] | None:
 
 
 def _value(override: str) -> object:
-    """An override's value: a number or one of `WORDS` if it is that, so that 1e-3 equals 0.001, or text."""
-    if override.startswith("~"):
-        return "removed"
-    text = override.partition("=")[2].strip()
+    return "removed" if override.startswith("~") else typed_value(override.partition("=")[2])
+
+
+def typed_value(text: str) -> object:
+    """A number or one of `WORDS` if the text is that, so that 1e-3 equals 0.001, or else the text."""
+    text = text.strip()
     for number in (int, float):
         with suppress(ValueError, OverflowError):
             if math.isfinite(number(text)):
