@@ -83,7 +83,8 @@ class Axis:
         shown = shown[np.isfinite(shown)]
         if log and (shown > 0).any() and not (shown < 0).any():
             shown = shown[shown > 0]
-        return cls.covering(*((shown.min(), shown.max()) if len(shown) else (0, 1)), most, log)
+        low, high = (shown.min(), shown.max()) if len(shown) else (0, 1)
+        return cls.covering(low, high, most, log)
 
     @classmethod
     def of_steps(cls, first: float, last: float, most: int, exact: bool = False) -> "Axis":

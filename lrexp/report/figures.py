@@ -168,8 +168,8 @@ def _named_trace(source: Any, number: int, steps: int | None) -> tuple[str, Trac
     from lrexp.stepping.tracing import is_built_in
 
     name = getattr(source, "__name__", type(source).__name__)
-    if is_built_in(source) and (length := steps or source.built_spec().length.total_steps):
-        return name, Trace.from_start(source.rates_ahead(length, start=0), length), "step"
+    if is_built_in(source) and (whole := steps or source.built_spec().length.total_steps):
+        return name, Trace.from_start(source.rates_ahead(whole, start=0), whole), "step"
     done = max(getattr(source, "last_epoch", 0), 0)
     length = steps or getattr(source, "total_steps", None) or getattr(source, "T_max", None)
     if not length or length <= done:

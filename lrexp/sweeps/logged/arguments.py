@@ -1,8 +1,9 @@
-"""Sorts the arguments that runs state into their seed, their settings, and what only names or locates a run."""
+"""Sorts what runs state into their seed, their settings, and what only names or locates a run."""
 
 import re
 from collections.abc import Mapping, Sequence
 
+from lrexp.readers.parsing.names import is_peak_key
 from lrexp.sweeps.logged.finding import LoggedRun
 from lrexp.sweeps.logged.overrides import typed_value
 
@@ -15,7 +16,6 @@ def _has_word(words: str) -> re.Pattern[str]:
 
 
 SEED_KEY = re.compile(r"(.*[._/ -])?(seed(_everything|_value)?|random_state)", re.IGNORECASE)
-PEAK_KEY = re.compile(r"(.*[./])?((base|max|peak|init|initial)_)?(lr0?|learning[_ -]rate)", re.IGNORECASE)
 # Logged rates show these, and under the same names in every trainer.
 OF_RATES = _has_word(r"[a-z]?lr[sf]?|learning|warm_?up|sched|schedule|scheduler")
 # What was trained, on what, and in which batches, in the order in which a setting names them
@@ -25,25 +25,23 @@ MAIN = (
     OF_DATA,
     _has_word(r"batch|batchsize|bs"),
 )
-# Where a run writes, what it is called, where and when it ran, and how it reports
+# Where a run writes, and what it is called
+OUTPUT = re.compile(
+    r"(?<![a-z])(out|outputs?|sav(e|ed|ing)|logs?|logging|work|exp|experiment|run|results?|cache|te?mp|job"
+    r"|artifacts?|default_root|project)[._ -]?(\w+_)?(dir|directory|folder|path|file|root|name|id|uri|tag)$"
+    r"|^(ckpt|checkpoints?)_?(dir|folder)$",
+    re.IGNORECASE,
+)
+# Its labels, its tracker, where and when it ran, and how it reports
 INCIDENTAL = re.compile(
-    "|".join(
-        [
-            r"(?<![a-z])(out|outputs?|sav(e|ed|ing)|logs?|logging|work|exp|experiment|run|results?|cache|te?mp"
-            r"|ckpt|checkpoints?|artifacts?|job|default_root|project)[._ -]?(\w+_)?(dir|directory|folder|path"
-            r"|file|root|name|id|prefix|suffix|uri|tag)$",
-            r"^(args?\.|config\.)?(name|id|uuid|out|output|exp|experiment|run|title|group|notes?|comment"
-            r"|description|tags?|project|entity|user|command|cmd|config(_file)?|cfg|timestamp|date|datetime"
-            r"|time|now|model_dir|gpus?|cwd)$",
-            r"(^|\.)(wandb|_wandb|mlflow|comet|neptune|tensorboard|logger|hydra|hub|slurm|git)(?![a-z])",
-            r"(?<![a-z])(local_|global_|node_|process_)rank$|^(args?\.)?rank$",
-            r"(?<![a-z])(host|hostname|pid|port|addr|dist_url|device|gpu_ids?|workers|verbose|exist_ok"
-            r"|timestamp|runtime|memory|report_to|overwrite_output_dir|(auto_)?resume(_from\w*)?|start_epoch"
-            r"|(start|end|elapsed|creation|run|load|loading)[_ ](time|date)|(created|started)_at"
-            r"|(transformers|peft|torch|pytorch|lightning|python|cuda)_version)$",
-            r"(?<![a-z])(log|logging|print|save|checkpoint)_(every\w*|steps|freq\w*|interval|period|total_limit)$",
-        ]
-    ),
+    r"^(args?\.|config\.)?(name|id|uuid|out|output|exp|experiment|run|title|group|notes?|comment|description"
+    r"|tags?|project|entity|user|command|cmd|date|datetime|time|now|gpu|cwd)$"
+    r"|(^|\.)(_?wandb|mlflow|comet|neptune|tensorboard|logger|hydra|hub|slurm|git)(?![a-z])"
+    r"|(?<![a-z])((local|global|node|process)_rank|host|hostname|pid|port|addr|dist_url|device|gpu_ids?"
+    r"|workers|verbose|exist_ok|timestamp|runtime|memory|report_to|(auto_)?resume(_from\w*)?|start_epoch"
+    r"|(start|end|elapsed|creation|run|load|loading)[_ ](time|date)|(created|started)_at"
+    r"|(transformers|peft|torch|pytorch|lightning|python|cuda)_version"
+    r"|(log|logging|print|save|checkpoint)_(every\w*|steps|freq\w*|interval|period|total_limit))$",
     re.IGNORECASE,
 )
 # A date, a random id or an object's address, of which every run has its own
@@ -54,11 +52,9 @@ STAMP = re.compile(
 
 
 def with_one_seed(arguments: Mapping[str, object]) -> Values:
-    """The arguments without incidental ones, and with those such as `trainer.seed` joined under `seed`."""
+    """The arguments without those of `OUTPUT`, and with any such as `trainer.seed` joined under `seed`."""
     seeds = dict.fromkeys(x for key, x in arguments.items() if SEED_KEY.fullmatch(key) and x is not None)
-    others = {
-        key: x for key, x in arguments.items() if not (SEED_KEY.fullmatch(key) or INCIDENTAL.search(key))
-    }
+    others = {key: x for key, x in arguments.items() if not (SEED_KEY.fullmatch(key) or OUTPUT.search(key))}
     seed = next(iter(seeds)) if len(seeds) == 1 else ",".join(map(str, seeds))
     return others | ({"seed": seed} if seeds else {})
 
@@ -68,18 +64,13 @@ def stated_values(run: LoggedRun) -> Values:
     if run.log is None:
         return {}
     stated = run.log.stated.arguments
-    return with_one_seed(
-        {
-            key: None if text == "None" else typed_value(text)
-            for key, text in stated.items()
-            if key not in run.log.metrics
-        }
-    )
+    kept = (key for key in stated if key not in run.log.metrics and not INCIDENTAL.search(key))
+    return with_one_seed({key: None if stated[key] == "None" else typed_value(stated[key]) for key in kept})
 
 
 def stated_peak_key(stated: Sequence[Values]) -> str | None:
     """The key that holds the peak. Of several, it is one that differs between the runs, and the shortest."""
-    keys = {key for each in stated for key, x in each.items() if PEAK_KEY.fullmatch(key) and is_number(x)}
+    keys = {key for each in stated for key, x in each.items() if is_peak_key(key) and is_number(x)}
     return min(keys, key=lambda key: (len({x.get(key) for x in stated}) < 2, len(key), key), default=None)
 
 
@@ -88,7 +79,7 @@ def differing_keys(stated: Mapping[LoggedRun, Values]) -> list[str]:
     stating = {run: values for run, values in stated.items() if values}
     found = []
     for key in dict.fromkeys(key for values in stating.values() for key in values if key != "seed"):
-        is_main = any(pattern.search(key) for pattern in MAIN)
+        is_main = any(pattern.search(key) for pattern in MAIN) and key != "model_dir"  # often its output
         if len({_essence(values.get(key), run, values, is_main) for run, values in stating.items()}) > 1:
             found.append(key)
     return sorted(found, key=lambda key: ([not each.search(key) for each in MAIN], key.count("."), len(key)))
@@ -100,7 +91,7 @@ def is_number(value: object) -> bool:
 
 
 def _essence(value: object, run: LoggedRun, stated: Values, is_main: bool) -> object:
-    """The value without what makes a text differ between seeds: a date, the run's name, or the seed itself."""
+    """The value without what makes a text differ between seeds: a date, the run's name, or the seed."""
     if not isinstance(value, str):
         return value
     if is_main:  # `resnet1` is another model than `resnet2`, whatever their seeds

@@ -7,8 +7,9 @@ from itertools import combinations
 
 import numpy as np
 
+from lrexp.readers.parsing.names import is_peak_key
 from lrexp.sweeps.logged import arguments
-from lrexp.sweeps.logged.arguments import OF_RATES, PEAK_KEY, Values
+from lrexp.sweeps.logged.arguments import OF_RATES, Values
 from lrexp.sweeps.logged.finding import LoggedRun
 from lrexp.sweeps.logged.metrics import Log, training_loss, validation_loss
 from lrexp.sweeps.logged.rates import RateGroup, peak
@@ -44,7 +45,7 @@ def find_keys(runs: Sequence[LoggedRun], groups: Sequence[RateGroup], with_fit: 
     typed = {run: arguments.with_one_seed(run.overrides) for run in runs if run.overrides is not None}
     stated = {run: arguments.stated_values(run) for run in runs if run.log}
     names = [key for key in _differing(typed.values()) if key != "seed"]
-    peak_keys = list(filter(PEAK_KEY.fullmatch, names))
+    peak_keys = list(filter(is_peak_key, names))
     stated_peak = arguments.stated_peak_key(list(stated.values()))
     peak_key = peak_keys[0] if len(peak_keys) == 1 else "lr"
 
