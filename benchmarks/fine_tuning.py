@@ -122,7 +122,7 @@ def compare_memory(data: Path) -> None:
         )
 
 
-# Run in a process of its own. It prints the bytes by which the largest resident size grows with the large file.
+# For a process of its own. Prints the bytes by which the largest resident size grows with the large file.
 READING = """
 import resource, sys
 from lrexp.tasks.huggingface import fine_tune
@@ -168,8 +168,8 @@ def compare_file_memory(scratch: Path, megabytes: float) -> None:
         command = [sys.executable, "-c", READING, scratch / "model", *paths]
         grown = int(subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout)
         print(
-            f"A {suffix} file of {megabytes:g} MB: {grown / paths[1].stat().st_size:.1f} bytes of memory for each "
-            "of its bytes (wanted: under 20)",
+            f"A {suffix} file of {megabytes:g} MB: {grown / paths[1].stat().st_size:.1f} bytes of "
+            "memory for each of its bytes (wanted: under 20)",
             flush=True,
         )
 

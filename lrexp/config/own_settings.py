@@ -34,7 +34,7 @@ def task_request(config: RunConfig, spec: JobSpec, device: torch.device | None) 
 
 
 def build_seeded(node: Node, request: TaskRequest) -> Task:
-    """Builds the task with the job's seed. If none is set, that is its trainer's, which only a build shows."""
+    """Builds the task with the job's seed. By default that is its trainer's, which only a build shows."""
     name, is_set = json.dumps(node, default=str), "seed" in request.given
     seed = request.seed if is_set or not request.follows_trainer else _OWN_SEEDS.get(name, request.seed)
     task = build_task(node, replace(request, seed=seed))
@@ -90,7 +90,7 @@ def _is_set(key: str, spec: JobSpec) -> bool:
 
 
 def _own_nodes(spec: JobSpec, own: OwnSetup) -> dict[str, Any]:
-    """The nodes of `optimizer=own` and `schedule=own`, for the groups in which the user has chosen no other."""
+    """The nodes of `optimizer=own` and `schedule=own`, unless the user has chosen other options."""
     if own.optimizer is None:
         return {}
     nodes, schedule = {}, own.optimizer.schedule

@@ -33,8 +33,8 @@ def resume(point: ResumePoint, state: TrainState, spec: JobSpec) -> list[str]:
     if is_iterable(state.task.train) and bool(had_workers) != bool(state.config.workers):
         raise SettingError(
             {"workers": state.config.workers},
-            "could repeat some rows and skip others, because an iterable dataset may shuffle differently in a "
-            f"worker process. To resume, keep workers={had_workers}.",
+            "could repeat some rows and skip others, because an iterable dataset may shuffle differently "
+            f"in a worker process. To resume, keep workers={had_workers}.",
         )
     _check_length(point, spec, state.length.total_steps, changes)
     try:

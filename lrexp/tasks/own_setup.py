@@ -74,7 +74,7 @@ class OwnBatches:
 
     @property
     def rows_per_epoch(self) -> int | None:
-        """The rows that an epoch would have if all its updates were full. A job counts its position in them."""
+        """The rows of an epoch if all its updates were full. A job counts its position in them."""
         return self.steps_per_epoch and self.steps_per_epoch * self.accumulate * self.batch_size
 
 

@@ -117,8 +117,8 @@ def _delimited(text: str, text_column: str, default: str) -> Table:
                 number = above + reader.line_num + 1
         except csv.Error as error:
             raise ValueError(
-                f"a quote in line {number} is not closed at the end of its cell. Put that text in quotes, and "
-                "double each quote in it"
+                f"a quote in line {number} is not closed at the end of its cell. Put that text in quotes, "
+                "and double each quote in it"
             ) from error
 
     found = rows(quoted='"' not in text or _has_csv_quotes(rows, delimiter))
@@ -216,8 +216,8 @@ def _texts(table: Table, file: dict[str, str], text_column: str, label_column: s
             if CELL_ERROR.fullmatch(value) or (is_label and value.casefold() in MISSING):
                 raise SettingError(
                     file,
-                    f"has {value} as the {name} of row {number}, which stands for a missing value. Fill in or "
-                    "remove such rows, or give that class another name.",
+                    f"has {value} as the {name} of row {number}, which stands for a missing value. Fill in "
+                    "or remove such rows, or give that class another name.",
                 )
             found[name].append(sys.intern(value) if is_label else value)
             empty[name] += [] if value else [number]

@@ -57,8 +57,8 @@ class EpochSampler:
         batches = list(map(list, islice(own.batch_sampler or (), own.count)))
         if len(batches) != own.count:
             raise InputError(
-                f"The training loader's sampler gives {len(batches)} batches in epoch {epoch}, and its length "
-                f"says {own.count}, by which lrexp counts the steps. {RUN_AS_PROGRAM}"
+                f"The training loader's sampler gives {len(batches)} batches in epoch {epoch}, and its "
+                f"length says {own.count}, by which lrexp counts the steps. {RUN_AS_PROGRAM}"
             )
         return batches
 

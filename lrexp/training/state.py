@@ -94,7 +94,7 @@ class TrainState:
         return (to_device(batch, self.device) for batch, _ in self._stream)
 
     def updates(self, count: int) -> Iterator[Iterable[Batch]]:
-        """As `batches`, grouped by update. Where a job follows its trainer, an epoch's last may have fewer."""
+        """As `batches`, grouped by update. In a job that follows its trainer, some may be short."""
         prepared = self.prepared
         if prepared.own_sampler is None:
             return (islice(batches, self.config.accumulate) for batches in repeat(self.batches(count)))

@@ -131,7 +131,7 @@ def test_a_resumed_sweep_keeps_its_finished_jobs(run, task):
 
 
 def test_jobs_share_steps_unless_the_loss_reads_the_length(run, task):
-    words = "schedule=wsd", "schedule.warmup=2", "steps=10,20"
+    words = "schedule=wsd", "schedule.warmup=2", "steps=10,20", "share_steps=true"
     for variant, expected in (("sampled", [0, 9]), ("annealed", [0, 0])):
         assert shared_steps(both(run, *task(variant=variant), *words)) == expected
 

@@ -126,7 +126,6 @@ def test_a_sweep_says_once_what_it_sets_and_ranks_by_a_logged_accuracy(run, word
     assert sweep.job(0).column("lr_1") == approx([rate / 10 for rate in sweep.job(0).column("lr")])
     assert len(sweep.job(0).rows()) == 4
     assert "stay in eval mode in training: backbone." in sweep.err
-    assert "GPU available" not in sweep.err
     # The untrained model's validation leaves nothing in the metrics.
     assert sweep.job(0).json()["val_total"] == approx(sweep.job(0).json()["val_loss"])
     assert f"{sum(sweep.job(number).json()['val_acc'] for number in (0, 1)) / 2:.1%}" in sweep.out
@@ -141,8 +140,9 @@ def test_a_schedule_free_run_does_not_depend_on_when_it_is_validated(run, words)
 
 def test_a_module_with_its_own_loaders_may_return_its_validation_loss(run_module, module):
     plain = module()
-    result = run_module(plain).json()
-    assert result["val_loss"] == approx(plain.validation_step(ROWS.tensors).item())
+    ours = run_module(plain)
+    assert ours.json()["val_loss"] == approx(plain.validation_step(ROWS.tensors).item())
+    assert "GPU available" not in ours.err
 
 
 def test_every_validation_loader_is_run_at_its_own_batch_size(run_module, module):
@@ -227,7 +227,8 @@ def test_the_hooks_come_in_lightnings_order(run_module, module, pl):
     names = (
         "prepare_data setup configure_optimizers on_fit_start train_dataloader val_dataloader on_train_start "
         "on_train_epoch_start on_train_batch_start training_step on_train_batch_end on_train_epoch_end "
-        "on_validation_start on_validation_epoch_start validation_step on_validation_epoch_end on_validation_end"
+        "on_validation_start on_validation_epoch_start validation_step on_validation_epoch_end "
+        "on_validation_end"
     )
 
     def build(calls):

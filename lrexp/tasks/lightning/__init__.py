@@ -126,7 +126,7 @@ def _show_job(
 def _set_validation(
     objective: LightningObjective, trainer: RunReport, loaders: list[Any], users: Any, request: TaskRequest
 ) -> None:
-    """Gives the objective the validation loaders, with the job's batch size if that is not the first one's."""
+    """Gives the objective the validation loaders, at the job's `val_batch_size`."""
     size = request.given.get("val_batch_size")
     if not request.follows_trainer:
         size = size or request.keys["batch_size"]

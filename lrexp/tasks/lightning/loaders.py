@@ -55,7 +55,7 @@ def limited(batches: int | None, limit: float) -> int | None:
 
 
 def sampled_rows(loader: DataLoader[Any]) -> Any:
-    """The loader's dataset, or the part of it that a `SubsetRandomSampler` or a list of indices stands for."""
+    """The loader's dataset, or the part of it that a `SubsetRandomSampler` or a list of indices takes."""
     sampler = loader.sampler
     indices = sampler.indices if type(sampler) is SubsetRandomSampler else sampler
     is_part = indices is not sampler or isinstance(sampler, list | tuple | range)

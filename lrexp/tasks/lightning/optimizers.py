@@ -22,7 +22,8 @@ def configure_optimizers(module: Any, trainer: RunReport) -> None:
         )
         if len(found) > 1:
             raise InputError(
-                f"configure_optimizers returns {len(found)} optimizers, and lrexp's loop steps one. {RUN_AS_PROGRAM}"
+                f"configure_optimizers returns {len(found)} optimizers, and lrexp's loop steps one. "
+                + RUN_AS_PROGRAM
             )
         if found:
             parser = trainer.load("core.optimizer")

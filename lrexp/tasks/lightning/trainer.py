@@ -142,7 +142,7 @@ class RunReport:
         return import_module(f"{self.package}.{name}")
 
     def show_stage(self, stage: str) -> None:
-        """Sets `training`, `validating` and `sanity_checking`. `stage` is `train`, `validate` or `sanity_check`."""
+        """Sets `training`, `validating` and `sanity_checking`, by `train`, `validate` or `sanity_check`."""
         self.state.stage = self.load("trainer.states").RunningStage(stage)
 
 
