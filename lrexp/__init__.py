@@ -26,15 +26,20 @@ __all__ = [
     "Trace",
     "compare",
     "for_lightning",
+    "plot",
     "read",
     "record",
     "register",
+    "sweep",
+    "translate",
 ]
 
 if TYPE_CHECKING:
     from lrexp.analysis.compare import compare
+    from lrexp.api import sweep, translate
     from lrexp.config.lightning import for_lightning
     from lrexp.config.register import register
+    from lrexp.report.figures import plot
     from lrexp.schedulers import (
         WSD,
         Constant,
@@ -60,6 +65,9 @@ else:
         "Trace": "trace",
         "compare": "analysis.compare",
         "for_lightning": "config.lightning",
+        "plot": "report.figures",
+        "sweep": "api",
+        "translate": "api",
         "record": "stepping.recording",
         "register": "config.register",
     }

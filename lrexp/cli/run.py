@@ -1,12 +1,16 @@
 """`lrexp run`: runs Hydra, with plain errors, and reports on a sweep when it ends."""
 
+import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from tqdm import tqdm
 
 from lrexp.cli.completion import complete, completion_request
@@ -16,6 +20,7 @@ from lrexp.config.hydra_errors import explain
 from lrexp.config.hydra_internals import run_app
 from lrexp.config.schemas import store_schemas
 from lrexp.config.search_path import config_folder, options_first
+from lrexp.errors import InputError
 from lrexp.execution import terminal
 from lrexp.launch.callback import claiming_folder
 from lrexp.launch.command_line import read_command_line
@@ -36,6 +41,41 @@ def main() -> int:
             return _exit_status(_run_command)
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+def sweep_in_process(words: Sequence[str]) -> Path:
+    """Runs and reports a sweep with these arguments, and returns its folder. Errors are raised."""
+    register_help_resolvers()
+    with _own_process_state(), claiming_folder(launch := read_command_line(["--multirun", *words])) as claim:
+        try:
+            _run_hydra(launch)
+        except Exception as error:
+            if (message := explain(error)) is None:
+                raise
+            raise InputError(message) from None
+        finally:
+            if claim.sweep_folder is not None:
+                _report_sweep(claim.sweep_folder)
+    if claim.sweep_folder is None:
+        raise InputError(f"{' '.join(words)} starts no sweep. Give overrides, such as lr=auto.")
+    return claim.sweep_folder
+
+
+@contextmanager
+def _own_process_state() -> Iterator[None]:
+    """Sets aside the caller's arguments, Hydra app and way of showing errors, and gives them back."""
+    app, config = GlobalHydra.instance(), HydraConfig.instance()
+    before = list(sys.argv), app.hydra, config.cfg
+    variables = {name: os.environ.get(name) for name in ("HYDRA_FULL_ERROR", "LREXP_FULL_ERROR")}
+    app.hydra = config.cfg = None
+    terminal.take_over_errors()
+    try:
+        yield
+    finally:
+        sys.argv[:], GlobalHydra.instance().hydra, HydraConfig.instance().cfg = before
+        for name, value in variables.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
 
 
 def _run_command() -> int:

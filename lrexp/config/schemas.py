@@ -142,6 +142,13 @@ class DigitsConfig:
 
 
 @dataclass
+class FunctionConfig:
+    """The Task that a function of yours returns. Name it in task._target_."""
+
+    _target_: str | None = None
+
+
+@dataclass
 class TextConfig:
     """A character-level GPT."""
 
@@ -179,6 +186,7 @@ register_resolver("lrexp.if", lambda given, then, other: then if given else othe
 GROUP_SCHEMAS: dict[tuple[str, str], type] = {
     ("task", "digits"): DigitsConfig,
     ("task", "text"): TextConfig,
+    ("task", "function"): FunctionConfig,
     ("task", "hf"): HuggingFaceConfig,
     ("optimizer", "adamw"): AdamWConfig,
     ("optimizer", "sgd"): SGDConfig,

@@ -24,10 +24,15 @@ def _templates() -> Environment:
 def write_page(path: Path, template: str, **values: object) -> Path:
     """Renders a file of `templates/` with `values`, which are escaped, to `path`. Returns `path`."""
     with replacing(path) as file:
-        file.write(_templates().get_template(template).render(values))
+        file.write(render(template, **values))
     return path
+
+
+def render(template: str, **values: object) -> str:
+    """A file of `templates/`, filled with `values`, which are escaped."""
+    return _templates().get_template(template).render(values)
 
 
 def plots_html(rows: Sequence[Sequence[Plot]]) -> str:
     """Rows of plots as HTML that needs no page around it, for a notebook."""
-    return _templates().get_template("inline.html").render(rows=rows)
+    return render("inline.html", rows=rows)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lrexp.report import check_wording
 from lrexp.report.charts import COLOURS, Chart, Style
-from lrexp.report.pages import write_page
+from lrexp.report.pages import render, write_page
 from lrexp.report.sweep_curves import Curves, overlaid, read_curves, side_by_side
 from lrexp.report.sweep_families import StyledFamily, families_of, job_to_draw, outcome, peak_label
 from lrexp.report.sweep_plots import peak_chart
@@ -21,6 +21,7 @@ from lrexp.report.sweep_wording import (
     settings_table,
 )
 from lrexp.report.winner import ways_to_use
+from lrexp.store.commands import shown_path
 from lrexp.store.run_folder import REPORT
 from lrexp.sweeps.settings import Setting, as_overrides
 from lrexp.sweeps.sweep import JobRecord, Sweep
@@ -98,6 +99,20 @@ def write_sweep_report(sweep: Sweep, verdict: Verdict, path: Path) -> Path:
         jobs=[(_label(sweep, job), job) for job in sweep.jobs],
         check_wording=check_wording,
         commands=sweep.commands,
+    )
+
+
+def notebook_html(sweep: Sweep, verdict: Verdict, path: Path) -> str:
+    """The verdict, the first plot and the best settings of the sweep in the folder `path`."""
+    families = families_of(sweep, verdict)[: len(COLOURS)]
+    return render(
+        "sweep_inline.html",
+        headline=headline(sweep, verdict),
+        warnings=verdict.warnings.values(),
+        legend=_legend(families, verdict),
+        chart=peak_chart(families, verdict),
+        table=families_table(verdict) if has_families(verdict) else settings_table(verdict, verdict.settings),
+        page=shown_path(path / REPORT),
     )
 
 
