@@ -203,7 +203,8 @@ def written(writer: str, rates: list[float], plan: Plan, spell: Callable[[float]
         return "".join(line.format(n, plan.total, spell(rates[n])) for n in every)
     late = writer == "transformers before 4.51"
     rows = ",".join(f'{{"learning_rate": {spell(rates[n - 1 + late])}, "step": {n}}}' for n in every)
-    return f'{{"global_step": {done}, "max_steps": {plan.total}, "log_history": [{rows}]}}'
+    best = '"best_metric": null' + ("" if late else ', "best_global_step": null')
+    return f'{{{best}, "global_step": {done}, "max_steps": {plan.total}, "log_history": [{rows}]}}'
 
 
 FAULTS = ("duplicate-peak", "rebound", "jump", "warmup-replay", "stuck-in-warmup", "ends-early", "invalid")

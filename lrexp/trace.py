@@ -165,6 +165,9 @@ class RateLog:
     # The losses and other numbers, by the log's own names. Empty unless `load` was asked for them.
     metrics: Mapping[str, Series] = field(default_factory=dict)
     stated: Stated = field(default_factory=Stated, kw_only=True)
+    # Of a watched program: the steps at which it was resumed, and each finding's rule, step and message
+    resumed_at: tuple[int, ...] = field(default=(), kw_only=True)
+    observed: tuple[tuple[str, int | None, str], ...] = field(default=(), kw_only=True)
 
     @classmethod
     def of(cls, trace: Trace, source: str = "trace", *, ended: bool = False) -> "RateLog":
@@ -177,12 +180,16 @@ class RateLog:
         """The parameter group with the highest peak, and the first of equals.
 
         A group that starts high and joins the first one's warm-up, as YOLO's biases do, is not higher.
+        Nor is one that is added later, and has the rate 0 until then.
         """
         rates = np.nan_to_num(self.trace.rates, nan=0, posinf=0)
         if len(rates) == 1 or self.warms_up_within_epochs:
             return 0
         joins = (rates.argmax(axis=1) == 0) & (rates[:, -1] == rates[0, -1]) & (rates[0, -1] > 0)
-        peaks = np.where(joins & (rates[0].argmax() > 0), 0, rates.max(axis=1))
+        starts = np.where(rates.any(axis=1), (rates > 0).argmax(axis=1), rates.shape[1])
+        peaks = np.where(
+            (joins & (rates[0].argmax() > 0)) | (starts > starts.min() + 1), 0, rates.max(axis=1)
+        )
         return int(np.argmax(peaks >= peaks.max() * (1 - 1e-9)))
 
     def highest_first(self) -> "RateLog":

@@ -128,7 +128,7 @@ def test_a_report_replaces_an_earlier_one(lrexp):
 
 def test_diff_is_on_the_steps_that_both_have(lrexp):
     whole, part = write("a.csv", [1, 2, 4, 3, 2]), write("b.csv", [1, 2, 4])
-    assert "match on the 3 steps" in lrexp("diff", whole, part).out
+    assert "match on the 3 steps" in lrexp("diff", whole, part, "--partial").out
 
 
 def test_diff_prints_a_comparison(lrexp):
@@ -267,7 +267,7 @@ def test_strict_takes_a_crash_or_a_missing_group_for_a_difference(lrexp):
     whole, crashed = write("a", [1, 2, 4, 3, 2]), write("b", [1, 2, 4])
     assert (
         "Compared: steps 0 to 2, which is 3 of A's 5 points and of B's 3."
-        in lrexp("diff", whole, crashed).out
+        in lrexp("diff", whole, crashed, "--partial").out
     )
     answer = json.loads(lrexp("diff", whole, crashed, "--strict", "--json", status=1).out)
     assert (answer["first_difference"], answer["compared"]["a"]["last_step"]) == (3, 4)

@@ -6,25 +6,24 @@ from typing import Any
 
 from lrexp import formats
 from lrexp.analysis.config_rules import config_faults
-from lrexp.analysis.expectations import Expected, unmet
+from lrexp.analysis.end_rules import end_faults, growth_of
+from lrexp.analysis.expectations import Expected, contradicted, unmet
 from lrexp.analysis.false_start import without_false_start
 from lrexp.analysis.fitting.approximate import coarse_decay, decay_under_warmup
 from lrexp.analysis.fitting.fit import Fit, fit_piecewise, identify_schedule
-from lrexp.analysis.fitting.piecewise import PiecewiseFit
-from lrexp.analysis.rules import TOO_FEW, Finding, find_faults, too_few_points
+from lrexp.analysis.plan_rules import plan_faults
+from lrexp.analysis.precisions import with_one_precision
+from lrexp.analysis.progress import progress
+from lrexp.analysis.rules import TOO_FEW, Finding, FittedRun, curve_faults, too_few_points
 from lrexp.trace import RateLog, TracedConfig
 
 SEVERITIES = ("error", "warning", "note")
 
 
 @dataclass(frozen=True)
-class Check:
-    """The result of `lrexp check` on one log."""
+class Check(FittedRun):
+    """The result of `lrexp check` on one log: its fit, and what the rules found."""
 
-    log: RateLog
-    # The curves that were fitted to the rates, and the schedule that they amount to. None where none fits.
-    piecewise: PiecewiseFit | None
-    fit: Fit | None
     # The most severe first
     findings: tuple[Finding, ...]
     # The findings of the rules that were waived
@@ -68,9 +67,30 @@ def check(
     `ignore` are set apart. With `partial` the run may still be going, and only what its rates so far
     contradict is a fault.
     """
+    run = _fitted(log, partial)
+    expected = expected if isinstance(expected, Expected) else Expected(expected)
+    too_few, wrong = too_few_points(run), list((contradicted if partial else unmet)(expected, run))
+    findings = [*curve_faults(run), *end_faults(run), *plan_faults(run), *config_faults(run.log)]
+    # Few points say little of the curve, but where the log ends is certain.
+    findings += [*too_few, *(each for each in wrong if not too_few or partial or _is_of_end(each, run))]
+    known = {(each.rule, each.step) for each in findings}
+    findings += [Finding(*each) for each in log.observed if each[:2] not in known]
+    findings.sort(key=lambda each: (SEVERITIES.index(each.severity), each.step or 0))
+    kept = tuple(each for each in findings if each.rule not in ignore)
+    ignored = tuple(each for each in findings if each.rule in ignore)
+    undecided = bool(too_few) and TOO_FEW not in ignore and any(each.rule not in ignore for each in wrong)
+    return Check(run.log, run.piecewise, run.fit, run.progress, partial, kept, ignored, undecided)
+
+
+def _is_of_end(finding: Finding, run: FittedRun) -> bool:
+    return finding.rule == "wrong-total" and run.progress.short
+
+
+def _fitted(log: RateLog, partial: bool) -> FittedRun:
+    """The log with the fit of its highest group."""
     if log.length_assumed:
         log = replace(log, trace=replace(log.trace, length=None))
-    log = without_false_start(log.highest_first())
+    log = with_one_precision(without_false_start(log.highest_first()))
     piecewise = fit_piecewise(log.trace)
     fit = None if piecewise is None else identify_schedule(piecewise, log.trace.length, log.done)
     if fit is not None and log.warms_up_within_epochs:
@@ -81,15 +101,8 @@ def check(
     if fit is not None and fit.warmup is not None and isinstance(log, TracedConfig):
         near = log.stated_warmup is not None and abs(log.stated_warmup - fit.warmup) <= 1
         fit = replace(fit, warmup=log.stated_warmup) if near else fit
-    too_few = too_few_points(log, fit)
-    wrong = list(unmet(expected if isinstance(expected, Expected) else Expected(expected), log, fit))
-    wrong = [] if partial else wrong
-    findings = [*find_faults(log, piecewise, fit), *(too_few or wrong), *config_faults(log)]
-    findings.sort(key=lambda each: (SEVERITIES.index(each.severity), each.step or 0))
-    kept = tuple(each for each in findings if each.rule not in ignore)
-    ignored = tuple(each for each in findings if each.rule in ignore)
-    undecided = bool(too_few) and TOO_FEW not in ignore and any(each.rule not in ignore for each in wrong)
-    return Check(log, piecewise, fit, kept, ignored, undecided)
+    run = FittedRun(log, piecewise, fit, progress(log), partial)
+    return replace(run, log=replace(log, range_test=True)) if growth_of(run) == "range test" else run
 
 
 def _with_warmup_by_update(fit: Fit) -> Fit:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from lrexp.analysis.causes import Cause, Names, find_causes, significant_gaps
 from lrexp.analysis.landmarks import Landmarks
 from lrexp.analysis.plural import pluralize
+from lrexp.analysis.progress import progress, row_interval
 from lrexp.errors import InputError
-from lrexp.trace import Trace, shared_rows
+from lrexp.trace import RateLog, Trace, shared_rows
 
 
 @dataclass(frozen=True)
@@ -61,15 +63,16 @@ class Comparison:
         return cls(**plain, causes=causes, error=fields.get("error"))
 
 
-def compare(first: Trace, second: Trace) -> Comparison:
+def compare(first: Trace, second: Trace, *, partial: bool = False) -> Comparison:
     """Compares the learning rates of two traces, on the steps and the parameter groups that both have.
 
     Rates match within 1e-6 of the first trace's peak, or within a log's printed precision if that is coarser.
-    Traces that state different lengths never match.
+    Traces that state different lengths never match, and nor does a run that ended early.
 
     Args:
         first: The reference, such as a trace from `lrexp.read`. Messages call it "this run".
         second: The trace that is compared with it, and that the messages describe.
+        partial: Whether to accept a run that is still going.
 
     Returns:
         A `Comparison`, which is true only if they match.
@@ -84,7 +87,28 @@ def compare(first: Trace, second: Trace) -> Comparison:
         >>> lrexp.compare(first, second).in_words()
         'differs from step 0; is the same curve, times 2'
     """
-    return compare_as(Names(), first, second)
+    comparison = compare_as(Names(), first, second)
+    logs = {"this run": RateLog.of(first), "the other": RateLog.of(second)}
+    return comparison if partial else with_early_ends(comparison, logs)
+
+
+def with_early_ends(comparison: Comparison, logs: Mapping[str, RateLog]) -> Comparison:
+    """The comparison of two named logs, in which ending before the plan or the other is a difference."""
+    ends = {}
+    for (name, log), (other_name, other) in permutations(logs.items()):
+        own, interval = progress(log), row_interval(log)
+        if own.short:
+            ends[f"{name} ends after {own.words}"] = log.done
+        elif not own.complete and log.done + interval < other.done + log.trace.dense:
+            words = (
+                f"{name} ends after {pluralize(log.done, log.unit)}, and {other_name} after {other.done:,}"
+            )
+            ends[words] = log.done
+    if not ends:
+        return comparison
+    starts = [*ends.values(), *([] if comparison.first_difference is None else [comparison.first_difference])]
+    causes = (*comparison.causes, Cause("ended-early", "; ".join(ends)))
+    return replace(comparison, match=False, first_difference=min(starts), causes=causes)
 
 
 # A log can hold any number, and a gap may be too wide for a float.

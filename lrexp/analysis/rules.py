@@ -1,20 +1,22 @@
-"""The rules of `lrexp check`, a function for each.
+"""What a rule of `lrexp check` is given and what it finds, and the rules for breaks in a log's curve.
 
-A message gives the fault, its likely cause and the fix.
+`end_rules.py`, `plan_rules.py` and `config_rules.py` have the others. A message gives the fault, its likely
+cause and the fix.
 """
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from lrexp.analysis.fitting.data import FitData
 from lrexp.analysis.fitting.fit import Fit
+from lrexp.analysis.fitting.least_squares import COSINE, Candidate, FittedCurve, fit_curve
 from lrexp.analysis.fitting.piecewise import Breakpoint, PiecewiseFit
 from lrexp.analysis.landmarks import Landmarks
 from lrexp.analysis.plural import pluralize
+from lrexp.analysis.progress import Progress
 from lrexp.trace import RateLog
 
 Severity = Literal["error", "warning", "note"]
@@ -22,6 +24,7 @@ TOO_FEW = "too-few-points"
 # Every rule, with its severity. A log that has only notes counts as clean.
 SEVERITIES: dict[str, Severity] = {
     "invalid": "error",
+    "all-zero": "error",
     "wrong-shape": "error",
     "wrong-peak": "error",
     "wrong-warmup": "error",
@@ -32,9 +35,20 @@ SEVERITIES: dict[str, Severity] = {
     "warmup-replay": "warning",
     "stuck-in-warmup": "warning",
     "ends-early": "warning",
+    "collapse": "warning",
+    "runaway": "warning",
+    "frozen": "warning",
+    "cliff": "warning",
+    "cut-off": "warning",
+    "contradicts-config": "warning",
+    "never-stepped": "warning",
+    "ranks-differ": "warning",
     "ignored-key": "warning",
     "peak-not-reached": "warning",
     "no-decay": "note",
+    "stopped-early": "note",
+    "early-drop": "note",
+    "own-rate": "note",
     "zero-start": "note",
     TOO_FEW: "note",
 }
@@ -55,12 +69,16 @@ BREAKPOINT_MESSAGES = {
         "with a new scheduler. Save the scheduler's state with the checkpoint, and load it."
     ),
 }
-# A warm-up of more stairs than this was probably meant to count updates, and not epochs.
-MAX_WARMUP_EPOCHS = 5
-# A peak of fewer units of the last printed digit does not show where a decay reaches 0.
-MIN_PEAK_UNITS = 50
 # The points that it takes to judge a log, and to say that no shape explains it
 MIN_POINTS, MIN_POINTS_UNEXPLAINED = 5, 8
+# In a run that is still going, a fault is reported once it has lasted for this many updates.
+LIVE_UPDATES = 50
+# fp16 may skip this many updates at the start, and the scheduler's steps with them.
+MAX_FIRST_SKIPS = 30
+# A rate that is printed as 0 to within this is too small to learn with.
+NEGLIGIBLE_RATE = 6e-7
+# A cliff is a fall by at least this share of the peak.
+MIN_CLIFF = 0.25
 
 
 @dataclass(frozen=True)
@@ -72,37 +90,62 @@ class Finding:
     # The first step that leaves the healthy curve, or None if the finding is about the whole log
     step: int | None
     message: str
+    # Whether it is only a note here, whatever its rule's severity
+    harmless: bool = field(default=False, repr=False)
 
     @property
     def severity(self) -> Severity:
-        return SEVERITIES[self.rule]
+        return "note" if self.harmless else SEVERITIES[self.rule]
 
     def to_json(self) -> dict[str, object]:
         return {"rule": self.rule, "severity": self.severity, "step": self.step, "message": self.message}
 
 
-def find_faults(log: RateLog, piecewise: PiecewiseFit | None, fit: Fit | None) -> list[Finding]:
-    """The findings of the rules that need nothing but the log and its fit."""
-    found = [*_invalid(log), *_ends_early(log, piecewise), *_zero_start(log, piecewise)]
-    if piecewise is not None:
-        found += [
-            *_duplicate_peak(log, piecewise, fit),
-            *_breakpoint_faults(piecewise),
-            *_stuck_in_warmup(log, piecewise),
-        ]
-    if fit is not None and fit.shape == "constant" and piecewise is not None and not piecewise.breakpoints:
-        found.append(_no_decay(log, fit))
-    return found
+@dataclass(frozen=True)
+class FittedRun:
+    """A log with its fit, which is all that a rule is given."""
+
+    log: RateLog
+    # The curves that were fitted to the rates, or None if none is above 0
+    piecewise: PiecewiseFit | None
+    # The schedule that they amount to, if any
+    fit: Fit | None
+    progress: Progress
+    # Whether the run may still be going
+    partial: bool
+
+    @property
+    def points(self) -> FitData | None:
+        """The points of the first segment, which are all of them unless the rate rises after a fall."""
+        return None if self.piecewise is None else self.piecewise.first.points
 
 
-def too_few_points(log: RateLog, fit: Fit | None) -> list[Finding]:
+def curve_faults(run: FittedRun) -> Iterator[Finding]:
+    """The findings of the rules that need nothing but the rates."""
+    log, piecewise = run.log, run.piecewise
+    yield from _invalid(log)
+    if piecewise is None:
+        yield from _all_zero(run)
+        return
+    yield from _zero_start(log, piecewise)
+    yield from _duplicate_peak(log, piecewise, run.fit)
+    yield from _breakpoint_faults(piecewise)
+    yield from _cliff(log, piecewise)
+    if all(each.kind != "rebound" for each in piecewise.breakpoints):
+        yield from filter(
+            None, [rebound_before_log(piecewise.first.points) or _rebound_begun(run, piecewise)]
+        )
+    yield from _changed_at_resume(log)
+
+
+def too_few_points(run: FittedRun) -> list[Finding]:
     """A finding if a fault could well hide between the log's points. None can in a whole run."""
-    count, rounding = len(log.trace.steps), log.trace.rounding
-    if rounding is not None and rounding[0].all() and not log.trace.rates[0].any():
+    trace, count = run.log.trace, len(run.log.trace.steps)
+    if _rounded_to_zero(run.log):
         return [
             Finding(TOO_FEW, None, "Every rate is rounded to 0. Print it with more digits, as with %.4e.")
         ]
-    if log.trace.whole or count >= (MIN_POINTS_UNEXPLAINED if fit is None else MIN_POINTS):
+    if trace.whole or count >= (MIN_POINTS_UNEXPLAINED if run.fit is None else MIN_POINTS):
         return []
     message = (
         f"The log has only {pluralize(count, 'point')}, which is too little to judge a schedule by. Log the "
@@ -111,15 +154,23 @@ def too_few_points(log: RateLog, fit: Fit | None) -> list[Finding]:
     return [Finding(TOO_FEW, None, message)]
 
 
-def wrong_shape(expected: str, fit: Fit | None) -> list[Finding]:
-    """A finding if the fitted shape is not the expected one."""
-    if fit is not None and fit.shape == expected:
-        return []
-    found = "no known shape explains the rates" if fit is None else f"the rates follow the shape {fit.shape}"
-    message = f"Expected {expected}, but {found}. Check which scheduler the trainer really builds and steps."
-    if fit is not None and (fit.shape, expected) == ("constant", "wsd"):
-        message += " Until its decay begins, wsd cannot be told from constant."
-    return [Finding("wrong-shape", None, message)]
+def _rounded_to_zero(log: RateLog) -> bool:
+    """True if every rate is printed as 0, with too few digits to show that it is."""
+    rounding = log.trace.rounding
+    return rounding is not None and rounding[0].min() > NEGLIGIBLE_RATE and not log.trace.rates[0].any()
+
+
+def _all_zero(run: FittedRun) -> Iterator[Finding]:
+    """Every rate is 0, for longer than the start of a warm-up explains."""
+    log = run.log
+    enough = log.done >= MAX_FIRST_SKIPS or (not run.partial and (run.progress.over or log.done > 2))
+    if enough and not log.trace.rates.any() and not _rounded_to_zero(log):
+        yield Finding(
+            "all-zero",
+            None,
+            "Every rate is 0, so nothing is learnt. Most likely a warm-up from 0 is never stepped, or only "
+            "once an epoch, or fp16 skips every update, or the scheduler's length is 0.",
+        )
 
 
 def _invalid(log: RateLog) -> Iterator[Finding]:
@@ -168,6 +219,8 @@ def _duplicate_peak(log: RateLog, piecewise: PiecewiseFit, fit: Fit | None) -> I
             f"The warm-up reaches the peak one {unit} early and stays there for two. Most likely its ramp "
             "divides by W - 1; divide by W. DeepSpeed's WarmupDecayLR does this by itself. "
             "On a long run the cost is slight.",
+            # Only DeepSpeed warms up along a logarithm, and no setting of its avoids this.
+            harmless=segment.ramp is not None and segment.ramp.form == "log",
         )
 
 
@@ -186,99 +239,104 @@ def _breakpoint_faults(piecewise: PiecewiseFit) -> Iterator[Finding]:
             )
 
 
-def _stuck_in_warmup(log: RateLog, piecewise: PiecewiseFit) -> Iterator[Finding]:
-    """The run ends during its warm-up, or the warm-up advances only once an epoch."""
-    points, length = piecewise.first.points, log.trace.length
-    if not piecewise.still_rising or log.range_test:
+def _cliff(log: RateLog, piecewise: PiecewiseFit) -> Iterator[Finding]:
+    """The rate falls steeply as soon as the warm-up ends, or even before."""
+    points = piecewise.first.points
+    falls = np.flatnonzero(points.directions < 0)
+    if not len(falls) or (top := int(falls[0])) + 2 >= len(points) or np.sum(points.directions[:top]) < 3:
         return
-    ended = length is not None and log.done + points.interval > length
-    highest = f"{points.scale:.4g}"
-    # Many short stairs are the micro-batches of one update each.
-    accumulates = points.stair <= 64 and len(points) > 50 and round(points.stair) != log.steps_per_epoch
-    if _ramp_in_stairs(points) and not accumulates and (length is None or ended or points.rel_rates[0] == 0):
+    steps, (before, after, later) = points.steps, points.rel_rates[top : top + 3]
+    reached = steps[points.level_starts[np.searchsorted(points.level_starts, top, side="right") - 1]]
+    # Between two rows that are far apart, the peak may have been held.
+    at_once = steps[top + 1] - reached <= max(steps[top] / 4 if reached == steps[top] else reached / 20, 1)
+    if not at_once or before - after < MIN_CLIFF * before + 2 * points.rounding[top] or after == 0:
+        return
+    step, change = round(steps[top + 1]), f"from {before * points.scale:.4g} to {after * points.scale:.4g}"
+    following = points.directions[top + 1 :]
+    if following[np.abs(following).argmax()] > 0:
+        if not piecewise.breakpoints:
+            message = (
+                f"A step decay drops the rate {change} while it is still warming up, so it never reaches the "
+                "peak that it was given. Shorten the warm-up, or move the milestones."
+            )
+            yield Finding("early-drop", step, message)
+    elif after - later <= (before - after) / 5 and not log.range_test:
         yield Finding(
-            "stuck-in-warmup",
-            None,
-            f"The rate rises only once every {points.stair:,.0f} steps, and is still warming up at "
-            f"{highest}. Most likely a scheduler that counts updates is stepped once an epoch. Step it after "
-            'every update (in Lightning, interval="step").',
-        )
-    elif ended:
-        yield Finding(
-            "stuck-in-warmup",
-            None,
-            f"The run ends while it is still warming up, at {highest}. Most likely the warm-up is longer "
-            "than the run, or the scheduler is stepped too seldom. Shorten it to a share of the run.",
-        )
-
-
-def _ramp_in_stairs(points: FitData) -> bool:
-    """Whether the warm-up looks like a linear one that is stepped once an epoch by mistake.
-
-    It has equal stairs, and either has many or starts from 0: no one means to spend a whole epoch there.
-    """
-    stairs = len(points.level_starts) - 1
-    if points.stair == 1 or stairs < 2:
-        return False
-    rises = np.diff(points.rel_rates[points.level_starts])
-    straight = np.ptp(rises) <= rises.max() / 10 + 4 * points.rounding.max()
-    return bool(straight and (points.rel_rates[0] == 0 or stairs > MAX_WARMUP_EPOCHS))
-
-
-def _ends_early(log: RateLog, piecewise: PiecewiseFit | None) -> Iterator[Finding]:
-    """The rate is 0 for the last tenth of the run or more."""
-    step, run_steps = _first_step_at_zero(log, piecewise), max(log.done, log.trace.length or 0)
-    if step is not None and run_steps - step >= run_steps / 10:
-        yield Finding(
-            "ends-early",
+            "cliff",
             step,
-            f"The rate is 0 for the last {(run_steps - step) / run_steps:.0%} of the run, "
-            "in which nothing is learnt. "
-            "Most likely the scheduler is stepped too often (on each micro-batch, or by each process), or "
-            "its length is shorter than the run. Step it once per update, and give it the run's length.",
+            f"The rate falls {change} as soon as the warm-up ends, so the peak is hardly used. Most likely "
+            "the decay counts from step 0, or its first milestone is the warm-up's end. Start it after the "
+            "warm-up (in timm, warmup_prefix: true), or shorten the warm-up.",
         )
 
 
-def _first_step_at_zero(log: RateLog, piecewise: PiecewiseFit | None) -> int | None:
-    """The step from which the rate stays 0, or None. It takes two rows of 0 that rounding cannot explain."""
-    landmarks = Landmarks.of(log.trace, 0)
-    nonzero = np.flatnonzero(landmarks.rates)
-    first = int(nonzero[-1]) + 1 if len(nonzero) else 0
-    if first > len(landmarks.rates) - 2:
+def rebound_before_log(points: FitData) -> Finding | None:
+    """The rebound in a log that begins at a cosine's floor, or on the way back up from it."""
+    rising = points[: int(points.rel_rates.argmax()) + 1].sample()
+    if points.first <= 2 * points.spacing or (curve := _cosine_rise(rising)) is None:
         return None
-    step, resolution = int(landmarks.steps[first]), 2 * float(landmarks.rounding[first])
-    if piecewise is None:  # nothing but zeros, which fp16's skips explain at the start of a run
-        return None if resolution or (log.done < 30 and log.done != log.trace.length) else step
-    last, segment = float(landmarks.rates[first - 1]), piecewise.last
-    # A few levels do not show that they are rounded, but the last of 0.001, 0.0001 and 0.0 may be.
-    if segment.kind == "step" and len(segment.points.level_starts) > 2 and float(f"{last:.0e}") == last:
+    # A cosine that fell from step 0 turns up after 1, 3, 5, ... times as long as it then rises.
+    start, half = curve["start"], curve["end"] - curve["start"]
+    if not (start > half / 2 > 0 and abs(start % (2 * half) - half) < 0.1 * half + 2 * points.stair):
         return None
-    end = None if segment.decay is None else segment.decay.end
-    if 0 < last <= 10 * resolution:
-        # The rate sank below what the log can print, and only the curve says when it reached 0.
-        if end is None or landmarks.rates.max() < MIN_PEAK_UNITS * resolution:
-            return None
-        return None if end.value + end.uncertainty > 0.9 * log.done else max(step, round(end.value))
-    if end is not None and landmarks.steps[first - 1] < end.value < step:
-        return math.ceil(end.value - min(end.uncertainty, 0.5))
-    return step
+    return _rebound(round(start + points.stair), max(curve.at(start), 0) * points.scale, points.scale)
 
 
-def _no_decay(log: RateLog, fit: Fit) -> Finding:
-    """The note for a constant schedule."""
-    unfinished = log.trace.length is None or log.done < log.trace.length
-    return Finding(
-        "no-decay",
-        int(log.trace.steps[0]) if fit.warmup is None else fit.warmup,
-        f"The rate is constant after warm-up{', as far as the log goes' if unfinished else ''}. "
-        "If it was meant to decay, check that the scheduler is the intended one, and that it is stepped.",
-    )
+def _rebound_begun(run: FittedRun, piecewise: PiecewiseFit) -> Finding | None:
+    """A rebound that the fit leaves out as slight, which is harmless only at the end of a run."""
+    trace, points = run.log.trace, piecewise.first.points
+    rates, bottom = trace.rates[0], round(points.last)
+    climbs = trace.steps[-1] - bottom >= LIVE_UPDATES and rates[-1] > rates[-2]
+    ends_soon = not run.partial or (trace.length is not None and bottom > 0.95 * trace.length)
+    if not climbs or ends_soon or piecewise.breakpoints or piecewise.first.kind != "cosine":
+        return None
+    return _rebound(bottom + 1, points.rel_rates[-1] * points.scale, rates[-1])
 
 
-def _zero_start(log: RateLog, piecewise: PiecewiseFit | None) -> Iterator[Finding]:
+def _rebound(step: int, floor: float, highest: float) -> Finding:
+    return Finding("rebound", step, BREAKPOINT_MESSAGES["rebound"].format(before=floor, after=highest))
+
+
+def _cosine_rise(rising: FitData) -> FittedCurve | None:
+    """The half cosine that comes close to some rising points, if no straight line does."""
+    depth = float(np.ptp(rising.rel_rates))
+    line = np.interp(rising.steps, rising.steps[[0, -1]], rising.rel_rates[[0, -1]])
+    if len(rising.level_starts) < 8 or np.abs(line - rising.rel_rates).max() < depth / 20:
+        return None
+    slack = rising.rounding + depth / 50
+    curve = fit_curve(Candidate(COSINE), rising, slack)
+    return curve if curve and np.all(np.abs(curve(rising.steps) - rising.rel_rates) <= slack) else None
+
+
+def _changed_at_resume(log: RateLog) -> Iterator[Finding]:
+    """A decay that was under way when the run was resumed drops there, or starts again from its last rate."""
+    steps, rates = log.trace.steps, log.trace.rates[0]
+    for step in log.resumed_at:
+        row = int(np.searchsorted(steps, step))
+        drops = -np.diff(rates[max(row - 9, 0) : row + 8])
+        if len(drops) < 16 or drops[:8].min() <= 0 or drops[8:].min() < 0 or rates[row] <= 0:
+            continue
+        # A decay that is levelling out at its floor slows down by itself.
+        usual = drops[7]
+        if drops[8:10].max() > 4 * max(usual, drops[10:].max()):
+            what = f"drops from {rates[row - 1]:.6g} to {rates[row + 1]:.6g}"
+        elif usual > 0.8 * drops[:8].max() and drops[9:12].max() < usual / 4:
+            what = f"stops falling, at {rates[row]:.6g},"
+        else:
+            continue
+        yield Finding(
+            "jump",
+            step,
+            f"The rate {what} where the run was resumed. Most likely the scheduler's state was not loaded, "
+            "or its length has changed. Resume with the same settings, and load that state.",
+        )
+        return
+
+
+def _zero_start(log: RateLog, piecewise: PiecewiseFit) -> Iterator[Finding]:
     """The first update uses a rate of 0."""
     landmarks = Landmarks.of(log.trace, 0)
-    if piecewise is None or log.epoch_ends:
+    if log.epoch_ends:
         return
     ramp = piecewise.first.ramp
     if landmarks.steps[0] == 0:

@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--report", type=Path, metavar="FILE", help="write a page, with the faults marked")
     parser.add_argument("--column", metavar="NAME", help="the column, key or tag that holds the rate")
+    options.add_partial_option(parser)
     options.add_pattern_option(parser)
     options.add_reading_options(parser)
 
@@ -51,7 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
     )
     options.warn_of_unused(arguments, [log])
     per_epoch = options.steps_per_epoch(arguments)
-    found = check(log if per_epoch is None else log.in_steps(per_epoch), expected, arguments.ignore)
+    log = log if per_epoch is None else log.in_steps(per_epoch)
+    found = check(log, expected, arguments.ignore, partial=arguments.partial)
     if arguments.report is not None:
         _write_report(arguments.report, arguments.source, found)
     if arguments.json:

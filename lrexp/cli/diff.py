@@ -1,4 +1,4 @@
-"""Compare two sources on the steps that both have."""
+"""Compare the learning rates of two sources."""
 
 import argparse
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lrexp import formats
 from lrexp.analysis.causes import Names
-from lrexp.analysis.compare import Comparison, compare_as
+from lrexp.analysis.compare import Comparison, compare_as, with_early_ends
 from lrexp.analysis.coverage import Coverage, strictly
 from lrexp.analysis.plural import pluralize
 from lrexp.cli import options
@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="count steps and parameter groups that one lacks as a difference",
     )
+    options.add_partial_option(parser)
     options.add_pattern_option(parser)
     options.add_reading_options(parser)
 
@@ -50,6 +51,8 @@ def run(arguments: argparse.Namespace) -> int:
     paths = arguments.first, arguments.second
     logs = _load(paths, arguments.column, arguments.pattern, options.supplied(arguments))
     options.warn_of_unused(arguments, logs)
+    if arguments.partial:
+        logs = [replace(x, trace=replace(x.trace, length=None)) if x.length_assumed else x for x in logs]
     first, second = _in_one_unit(paths, logs, options.steps_per_epoch(arguments))
     second = _numbered_alike(first, second)
     try:
@@ -62,6 +65,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"{error} {' '.join(about)}") from error
     if arguments.strict:
         comparison = strictly(comparison, first.trace, second.trace, first.unit)
+    if not arguments.partial and not any(cause.id == "missing-steps" for cause in comparison.causes):
+        comparison = with_early_ends(comparison, {"A": first, "B": second})
     coverage = Coverage.of(first.trace, second.trace)
     if arguments.report is not None:
         # Here, because matplotlib takes longer to load than a comparison takes
@@ -122,7 +127,7 @@ def _numbered_alike(first: RateLog, second: RateLog) -> RateLog:
     if shared[by] <= max(4 * shared[0], 1):
         return second
     note = f"Its rows are numbered one {'below' if by > 0 else 'above'} A's, and are taken to be A's steps."
-    return replace(second, trace=replace(second.trace, steps=steps + by)).noting(note)
+    return replace(second, trace=replace(second.trace, steps=steps + by), done=second.done + by).noting(note)
 
 
 def _with_steps_of(log: RateLog, other: RateLog) -> RateLog:
@@ -134,7 +139,7 @@ def _with_steps_of(log: RateLog, other: RateLog) -> RateLog:
     if other.trace.dense and other.unit == log.unit:
         return log
     trace = replace(at_rows(log.trace, slice(count)), steps=other.trace.steps)
-    return replace(log, trace=trace, unit=other.unit).noting(
+    return replace(log, trace=trace, unit=other.unit, done=other.done).noting(
         "Here its rows are paired with the other's instead."
     )
 
@@ -171,7 +176,9 @@ def _print_comparison(comparison: Comparison, coverage: Coverage, unit: str) -> 
     say(f"B differs from A from {unit} {comparison.first_difference:,} on ({shared} in common).")
     for cause in comparison.causes:
         say_indented(f"{cause.id}: {cause.message}")
-    if comparison.max_gap and comparison.lr_sum_ratio is not None:
+    if [cause.id for cause in comparison.causes] == ["ended-early"]:
+        say(f"They match on the {shared} that both have. If the run is still going, add --partial.")
+    elif comparison.max_gap and comparison.lr_sum_ratio is not None:
         say(
             f"The widest gap is {comparison.max_gap * 100:.5g}% of A's peak. "
             f"B's rates sum to {comparison.lr_sum_ratio:.6g} times A's."

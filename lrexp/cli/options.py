@@ -38,6 +38,11 @@ def add_pattern_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_partial_option(parser: argparse.ArgumentParser) -> None:
+    """Adds `--partial`."""
+    parser.add_argument("--partial", action="store_true", help="accept a run that is still going")
+
+
 def is_config(log: RateLog) -> bool:
     """True if the rates were computed from a config."""
     return isinstance(log, TracedConfig)

@@ -36,10 +36,12 @@ AND = " | "
 NUMBER = r"\d+\.?\d*(?:e[-+]?\d+)?"
 # The arguments end at the first line of progress.
 PROGRESS = re.compile(
-    r"loss\w{0,20}['\"]?[ :=|]+['\"]?\d+\.\d{3}|loss['\"]?[ :=|]+\d+\.\d+[,| ]+\S"
-    r"|(?:epoch|step|iter|iteration)[ :\[]{1,12}\d+ ?/ *\d",
+    r"loss['\"]?[ :=|]+['\"]?\d+\.(?:\d{3}|\d+[,| ]+\S)|(?:epoch|step|iter|iteration)[ :\[]{1,12}\d+ ?/ *\d"
+    r"|(?<![\w-])(?:epoch|step|iter)[ :\[]{1,12}\d.{0,200}?\W(?:lr|learning.rate)[ :=\[]+\d",
     re.IGNORECASE,
 )
+# Such a line lists arguments, although one of them may be named like a loss.
+ARGUMENT_LINE = re.compile(r"Namespace\(|\s--\w")
 # What a logger puts before a message: the time, the level, its own name
 PREFIX = re.compile(
     r"(?:\[[^\]]{1,80}\]:? ?|[\d/:,. -]{8,40}(?=\D)(?:\| |>> +)?"
@@ -120,18 +122,24 @@ def file_arguments(path: Path) -> dict[str, str]:
     """The arguments in a JSON or YAML file."""
     text = read_text(path)
     document = json.loads(text) if path.suffix == ".json" else yaml_text.nested(text)
-    return flattened(document) if isinstance(document, dict) else {}
+    if not isinstance(document, dict):
+        return {}
+    if "_wandb" in document:  # Weights & Biases wraps each value, and adds notes of its own.
+        wrapped = (key for key, each in document.items() if isinstance(each, dict) and key != "_wandb")
+        document = {key: document[key].get("value") for key in wrapped}
+    return flattened(document)
 
 
 def printed_arguments(text: str) -> dict[str, str]:
     """The arguments that a log prints before its first line of progress, in any of the usual forms."""
     head = text[:WINDOW]
-    progress = PROGRESS.search(head)
+    starts = (head.rfind("\n", 0, match.start()) + 1 for match in PROGRESS.finditer(head))
+    end = next((at for at in starts if not ARGUMENT_LINE.search(head[at:].partition("\n")[0])), None)
     # A table has no such line, and no arguments. Nor has a JSON document.
-    if progress is None or re.match(r'\s*\[?\s*\{\s*\n\s*"', head):
+    if end is None or re.match(r'\s*\[?\s*\{\s*\n\s*"', head):
         return {}
     found: dict[str, dict[str, None]] = {}
-    for key, value in _pairs(head[: head.rfind("\n", 0, progress.start()) + 1].splitlines()):
+    for key, value in _pairs(head[:end].splitlines()):
         found.setdefault(key.replace(" ", "_"), {})[value.strip("'\"")] = None
     return {key: AND.join(each) for key, each in found.items()}
 

@@ -97,7 +97,12 @@ def caveats(found: Check) -> list[str]:
         if decay is not None and decay.form == "linear" and fit.total is None:
             notes.append(f"With a floor of 0, the decay would end at {unit} {decay.end.value:,.0f}.")
     still_rising = piecewise is not None and piecewise.still_rising
-    if still_rising and not found.log.range_test and found.log.trace.length is None:
+    if (
+        still_rising
+        and not found.log.range_test
+        and found.progress.complete is None
+        and not found.progress.over
+    ):
         notes.append("The log states no length. If the run is over, it ended during its warm-up.")
     if piecewise is not None and piecewise.unexamined:
         notes.append(

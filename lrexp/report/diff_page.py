@@ -42,7 +42,7 @@ def _group_plots(first: RateLog, second: RateLog) -> list[tuple[str, list[list[P
     groups = enumerate(zip(first.columns, second.columns, strict=False))
     for group, columns in sorted(groups, key=lambda each: each[0] != first.highest_group):
         trace, other = _one_group(first.trace, group), _one_group(second.trace, group)
-        comparison = compare(trace, other)
+        comparison = compare(trace, other, partial=True)
         if len(plots) < MAX_GROUPS and (not plots or not comparison.match):
             second_line = Baseline("B", other, comparison=comparison)
             rows = comparison_plots(

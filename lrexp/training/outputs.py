@@ -87,7 +87,7 @@ def _compared(trace: Trace, baseline: Baseline) -> Baseline:
     if other is None:
         return baseline
     try:
-        comparison = compare(trace, other)
+        comparison = compare(trace, other, partial=True)
     except InputError as error:
         return replace(baseline, trace=None, comparison=Comparison(match=False, error=str(error)))
     notes = list(baseline.notes)

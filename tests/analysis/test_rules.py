@@ -143,7 +143,7 @@ def test_rounding_does_not_hide_an_early_end(checked, cosine):
 
 
 def test_a_rate_that_is_always_zero(checked):
-    assert faults(checked([0] * 100)) == [("ends-early", 0)]
+    assert faults(checked([0] * 100)) == [("all-zero", None)]
 
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf, -1e-9])

@@ -55,6 +55,8 @@ class Precision:
         with np.errstate(divide="ignore", invalid="ignore"):
             leading = np.floor(np.log10(np.abs(values)) + 1e-12)
         for notation, samples in enumerate(self.samples):
+            if notation and not any(map(float, samples | self.samples[0])):
+                continue  # only an exact 0 is printed as 0.000e+00
             # A stray short number among those of the other notation says nothing of its own.
             pool = samples if _look_rounded(samples) else self.samples[0] | self.samples[1]
             digits = max(len(_digits(text)) for text in pool)
