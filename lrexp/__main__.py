@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -62,6 +61,7 @@ class _ShowVersion(argparse.Action):
 
 def _run_other_command(words: list[str]) -> int:
     from lrexp.cli.output import BAD_INPUT, INTERRUPTED, say
+    from lrexp.cli.pipes import ignoring_broken_pipes
 
     arguments = _parser().parse_args(words)
     if arguments.command == "run":  # after "--"
@@ -69,15 +69,12 @@ def _run_other_command(words: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
     try:
-        status: int = import_module(f"lrexp.cli.{arguments.command}").run(arguments)
-        sys.stdout.flush()
+        with ignoring_broken_pipes():
+            status: int = import_module(f"lrexp.cli.{arguments.command}").run(arguments)
     except InputError as error:
         say(f"error: {error}", sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
-        return INTERRUPTED
-    except BrokenPipeError:  # as under `| head`. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return INTERRUPTED
     return status
 

@@ -1,4 +1,4 @@
-"""Lets a command finish its files when the reader of its output has gone, as under `| head`."""
+"""Lets a command finish its files, and give its own exit status, when the reader of its output has gone."""
 
 import os
 import sys

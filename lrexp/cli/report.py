@@ -74,8 +74,6 @@ def run(arguments: argparse.Namespace) -> int:
                 say(f"Report: {shown_path(write_run_report(RunFolder(out)))}")
             else:
                 raise InputError(f"{out} holds no trace to report on: its run was cut off, or never trained.")
-    except BrokenPipeError:
-        raise
     except OSError as error:
         raise InputError(str(error)) from error
     return CLEAN

@@ -124,7 +124,10 @@ def _without_idle_steps(table: LogTable, names: Sequence[str], rate: str) -> lis
 def _first_of(wanted: Sequence[str], names: Sequence[str]) -> str | None:
     """The column whose short name comes first in `wanted`."""
     found = [name for name in names if short_name(name) in wanted]
-    return min(found, key=lambda name: (wanted.index(short_name(name)), len(name)), default=None)
+    # W&B's own `_step` may count log calls.
+    return min(
+        found, key=lambda x: (metric_name(x) == "_step", wanted.index(short_name(x)), len(x)), default=None
+    )
 
 
 def _groups(table: LogTable, rates: Sequence[str]) -> list[str]:

@@ -8,9 +8,11 @@ import numpy as np
 
 from lrexp.readers.parsing.cells import Numbers
 from lrexp.readers.parsing.log_table import Counters
+from lrexp.readers.parsing.runs import overlapping
 from lrexp.trace import Floats, Steps
 
 Counted = Literal["steps", "epochs", "rows"]
+MAX_CURVES = 4
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ def row_numbers(counters: Counters, numbers: Mapping[str, Numbers], rates: Float
         or (changes[next_epoch].sum() > max(next_epoch.sum() / 2, 2) and not changes[same_epoch].any())
     )
     if steps is None:
+        # With a row for each of several curves, the rate changes within an epoch too.
+        few_rows = whole and len(rows) <= MAX_CURVES * len(np.unique(logged))
+        by_epoch = by_epoch or (few_rows and overlapping(logged, rates[rows]) is not None)
         return RowNumbers(epochs, "epochs", epoch_totals) if by_epoch else _by_row(epochs, len(rates), rows)
     if not whole or np.sum(np.diff(steps[rows])[next_epoch] <= 0) <= next_epoch.sum() / 2:
         # Within a first epoch, `10/200` may give the length of the epoch and not of the run.

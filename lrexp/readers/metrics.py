@@ -18,7 +18,7 @@ from lrexp.readers.rows import MAX_STEP, metric_series
 from lrexp.readers.source import Source
 from lrexp.trace import Floats, Series, Stated
 
-__all__ = ["MetricLog", "line_metrics", "read_metrics"]
+__all__ = ["MetricLog", "line_metrics", "read_metrics", "table_metrics"]
 
 
 @dataclass(frozen=True)
@@ -49,30 +49,32 @@ def read_metrics(source: Source) -> MetricLog:
 def _readings(source: Source) -> Iterator[MetricLog]:
     document = source.document or source.truncated_document
     if isinstance(document, dict):
-        log = _metric_log(records.object_table(document, source.keeps, is_metric))
+        log = table_metrics(records.object_table(document, source.keeps, is_metric))
         stated = str(document.get("max_steps"))  # as in `trainer_state.json`
         yield replace(log, length=int(stated) if stated.isdecimal() and log.unit == "step" else None)
-    elif document is not None or source.event_files:
-        yield from map(_metric_log, filter(None, [source.table]))
+    elif source.table is not None and (document is not None or source.stored is not None):
+        yield (log := table_metrics(source.table))
+        if not any(map(is_metric, log.metrics)):
+            yield table_metrics(console.metric_table(source.table.printed))
     else:
         # A line of a program's output may look like a table's header.
         with suppress(InputError):
-            yield from map(_metric_log, filter(None, [source.table]))
-        yield replace(_metric_log(console.metric_table(source.free_text)), source="console")
+            yield from map(table_metrics, filter(None, [source.table]))
+        yield replace(table_metrics(console.metric_table(source.free_text)), source="console")
 
 
 def _size(log: MetricLog) -> tuple[int, int]:
     return sum(len(x.values) for name, x in log.metrics.items() if is_metric(name)), len(log.metrics)
 
 
-def _metric_log(table: LogTable) -> MetricLog:
+def table_metrics(table: LogTable) -> MetricLog:
+    """The table's columns of numbers, but for its rates and its counters."""
     if table.series:
         done = max(int(each.steps[-1]) + int(each.steps[0] == 0) for each in table.series.values())
-        unit: Literal["step", "epoch"] = "epoch" if table.counters and table.counters.epoch else "step"
-        return MetricLog(table.kind, table.series, unit, done, notes=table.notes)
+        return MetricLog(table.kind, table.series, "step", done, notes=table.notes)
     counters = table.counters or find_counters(table.names, [])
     names = [x for x in dict.fromkeys(table.names) if x and not (is_rate(x) or numbers_rows(x))]
-    if not names:
+    if not names or table.kind in ("events", "mlflow"):
         return MetricLog(table.kind, {}, "row", 0)
     kinds = {counters.phase: PhaseColumn}
     numbers = table.read([kinds.get(name, LooseColumn)(name) for name in (*names, *counters.names)])

@@ -81,7 +81,7 @@ def read_log(name: str, table: LogTable, layout: Layout, numbering: Numbering) -
         log = from_one(log) if log.trace.steps[0] == 1 else log
         log = replace(log, unit="epoch", epoch_ends=numbering.epoch_ends)
     elif numbering.not_updates is not None:
-        log = replace(log, steps_assumed=True).noting(numbering.not_updates)
+        log = log.noting(numbering.not_updates)
     elif rows.counted == "rows":
         log = numbering.from_rows(log)
     else:

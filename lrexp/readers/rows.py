@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from lrexp.errors import InputError
 from lrexp.readers.columns import Layout
-from lrexp.readers.counting import Counted, row_numbers
+from lrexp.readers.counting import Counted, RowNumbers, row_numbers
 from lrexp.readers.parsing.cells import Column, LooseColumn, Numbers, PhaseColumn, RateColumn, StepColumn
 from lrexp.readers.parsing.log_table import LogTable
 from lrexp.readers.parsing.names import VALIDATION
-from lrexp.readers.parsing.runs import choose_run
+from lrexp.readers.parsing.runs import choose_run, is_shuffled, overlapping
 from lrexp.readers.parsing.text import NoRates
 from lrexp.trace import Floats, Series, Steps, Trace, last_of_each
 
@@ -57,6 +57,7 @@ def read_rows(table: LogTable, layout: Layout) -> Rows:
     rated = np.flatnonzero(first.present & ~validation)
     counts = row_numbers(counters, numbers, first.values, rated)
     numbered = _numbered(counts.values, rated)
+    overlap = _overlap_notes(counts, first.values, numbered)
     run = choose_run(counts.values[numbered])
     rows = numbered[run.rows]
     left_out = {
@@ -68,6 +69,7 @@ def read_rows(table: LogTable, layout: Layout) -> Rows:
     groups = {name: group for name, group in rates.items() if group.present[rows].all()}
     notes = [
         *counts.notes,
+        *overlap,
         *(f"{x} has no rate on some rows, and is left out." for x in rates if x not in groups),
     ]
     stated = np.nan if counts.totals is None else counts.totals[rows[-1]]
@@ -118,6 +120,21 @@ def _refuse_empty(rates: Numbers, name: str) -> None:
         )
 
 
+def _overlap_notes(counts: RowNumbers, rates: Floats, rows: Steps) -> list[str]:
+    """A note if each step has the rates of several curves, in one order. Refuses any other mix of curves."""
+    overlap = overlapping(counts.values[rows], rates[rows])
+    unit = counts.counted.removesuffix("s")
+    if overlap is None:
+        return []
+    if overlap.in_step:
+        return [f"Each {unit} has {overlap.in_step} rates, as of several groups or runs. The last counts."]
+    raise InputError(
+        f"several runs wrote to it at the same time: {unit} {overlap.number:,.0f} has the rates "
+        f"{overlap.low:g} and {overlap.high:g}, and their rows take turns. Pick the lines of one run, as in "
+        "`grep NAME FILE | lrexp check -`, or give each run a file of its own"
+    )
+
+
 def _numbered(numbers: Floats, rows: Steps) -> Steps:
     """Those of the rows that have a number. Refuses a number that can be no step."""
     if np.isnan(numbers[rows]).any():
@@ -146,6 +163,8 @@ def _metric_steps(numbers: Floats, rated: Steps, foreign: Steps) -> Floats:
     A row keeps its own number if that lies between those of the `rated` rows around it. Otherwise, as where
     validation has a counter of its own, it takes the number of the one before.
     """
+    if is_shuffled(numbers[rated]):
+        return numbers
     places = np.searchsorted(rated, np.arange(len(numbers)), side="right")
     bounds = np.concatenate([[0], numbers[rated], [MAX_STEP]])
     before, after = bounds[places], bounds[places + 1]
@@ -167,6 +186,8 @@ def metric_series(
         )
         for key, mask in parts.items():
             if len(rows := np.flatnonzero(mask)):
+                if is_shuffled(steps[rows]) and len(rows) > 2:
+                    rows = rows[np.argsort(steps[rows], kind="stable")]
                 rows = rows[last_of_each(steps[rows])]
                 metrics[key] = Series(steps[rows].astype(np.int64), column.values[rows])
     return metrics

@@ -2,20 +2,20 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from lrexp.readers.parsing import console, delimited, events, json_text, records
+from lrexp.readers.parsing import console, delimited, json_text, long_tables, records
 from lrexp.readers.parsing.log_table import LogTable
 from lrexp.readers.parsing.names import HasRates
-from lrexp.readers.parsing.text import read_text
+from lrexp.readers.parsing.text import CUT_OFF, read_text
 from lrexp.trace import Stated
 
 
 @dataclass(frozen=True)
 class Source:
-    """A log, a config or a folder of event files. Each property is parsed on first use, and only once."""
+    """A log or a config. Each property is parsed on first use, and only once."""
 
     path: Path
     # The column of rates that the user named
@@ -30,27 +30,30 @@ class Source:
     has_steps: Callable[[Sequence[str]], bool] = lambda names: False
     # Where no rates are needed, says whether one of these names makes a line a header
     has_metrics: HasRates = lambda names: False
-    # What the run printed, where the file only holds that, as a notebook does
+    # What `containers.opened` has found in the file, in place of its own text and table
     printed: str | None = None
+    stored: LogTable | None = None
     stated: Stated = field(default_factory=Stated)
+    notes: tuple[str, ...] = ()
 
     def keeps(self, names: Sequence[str]) -> bool:
         """True if the values of one of these keys are needed."""
-        return self.with_metrics or self.has_rates(names) or self.has_steps(names)
-
-    @cached_property
-    def event_files(self) -> list[Path]:
-        """The TensorBoard event files that it is or holds. Their names sort by the time of each launch."""
-        return sorted(
-            filter(events.is_event_file, self.path.iterdir() if self.path.is_dir() else [self.path])
+        return (
+            self.with_metrics
+            or self.has_rates(names)
+            or self.has_steps(names)
+            or any(map(long_tables.is_part, names))
         )
+
+    @property
+    def stored_as(self) -> str | None:
+        """The kind of its table, if a tracker or a long table held that."""
+        return None if self.stored is None else self.stored.kind
 
     @cached_property
     def text(self) -> str:
-        """Its text. Empty for event files."""
-        if self.printed is not None:
-            return self.printed
-        return "" if self.event_files else read_text(self.path)
+        """Its text. Empty for a tracker's files."""
+        return read_text(self.path) if self.printed is None else self.printed
 
     @property
     def document(self) -> object:
@@ -71,17 +74,14 @@ class Source:
     @property
     def free_text(self) -> str:
         """Its text, unless it is a JSON document or a CSV table of rates, which may be long to search."""
-        return "" if self.document is not None or (self._header and self._header.is_certain) else self.text
+        is_table = self._header is not None and self._header.is_certain
+        return "" if self.document is not None or is_table or self._cut_off_table else self.text
 
     @cached_property
     def table(self) -> LogTable | None:
-        """Its table, if it is CSV, JSON, JSON Lines or event files."""
-        if self.event_files:
-            return events.event_table(self.event_files, self.has_rates, self.with_metrics)
-        if isinstance(self.document, list):
-            return records.list_table(self.document, self.keeps)
-        if isinstance(self.document, dict):
-            return records.object_table(self.document, self.keeps)
+        """Its table, if it is CSV, JSON, JSON Lines or a tracker's run."""
+        if table := self.stored or self._table_of(self.document) or self._cut_off_table:
+            return table
         # One line of a broken document may be a whole object.
         text = "" if self._header and self._header.has_rates else self.free_text
         lines = records.json_lines_table(text, self.keeps, least=2 if self.json_error else 1)
@@ -97,21 +97,31 @@ class Source:
             return None
         return console.console_table(text, self.column, self.with_metrics)
 
+    def _table_of(self, document: object) -> LogTable | None:
+        if isinstance(document, list):
+            return records.list_table(document, self.keeps)
+        return records.object_table(document, self.keeps) if isinstance(document, dict) else None
+
+    @cached_property
+    def _cut_off_table(self) -> LogTable | None:
+        """The rows before the cut in a JSON document. A config that is cut off has none."""
+        table = self._table_of(self.truncated_document)
+        has_rows = table is not None and table.kind == "json" and self._is_wanted(table.names)
+        return replace(table, notes=(CUT_OFF,)) if table is not None and has_rows else None
+
     @cached_property
     def _json(self) -> tuple[object, json.JSONDecodeError | None]:
         if not json_text.starts_like_document(self.text):
             return None, None
         try:
-            document = json_text.parse_document(self.text)
+            return json_text.parse_document(self.text), None
         except json.JSONDecodeError as error:
             return None, error
-        return document, None
 
     @cached_property
     def _header(self) -> delimited.Header | None:
         is_json = self.document is not None or self.json_error is not None
-        return (
-            None
-            if is_json
-            else delimited.find_header(self.text, lambda x: self.has_rates(x) or self.has_metrics(x))
-        )
+        return None if is_json else delimited.find_header(self.text, self._is_wanted)
+
+    def _is_wanted(self, names: Sequence[str]) -> bool:
+        return self.has_rates(names) or self.has_metrics(names) or long_tables.is_long(names)

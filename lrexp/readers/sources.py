@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -12,18 +13,18 @@ from typing import TypeVar
 
 from lrexp.curves import values
 from lrexp.errors import InputError, ScheduleWarning
-from lrexp.readers import configs, folders, logs
+from lrexp.readers import configs, containers, folders, logs
 from lrexp.readers.configs import ConfigSystem, Supplied
 from lrexp.readers.logs import Export, LineFormat, LogFormat
-from lrexp.readers.metrics import MetricLog, read_metrics
-from lrexp.readers.parsing import notebooks
+from lrexp.readers.metrics import MetricLog, read_metrics, table_metrics
 from lrexp.readers.parsing.lines import pattern_help
-from lrexp.readers.parsing.names import is_metric, is_named, listed
+from lrexp.readers.parsing.log_table import LogTable
+from lrexp.readers.parsing.names import MAX_LISTED, is_metric, is_named, listed
 from lrexp.readers.parsing.text import NoRates, reading
 from lrexp.readers.reader import Reader, Score, readers_in
 from lrexp.readers.source import Source
 from lrexp.readers.stated import ARGUMENT_FILES, stated_arguments, with_stated
-from lrexp.trace import RateLog, Stated, Trace
+from lrexp.trace import RateLog, Series, Trace
 
 Kind = TypeVar("Kind", bound=Reader)
 
@@ -89,47 +90,34 @@ def load(
 
     With `with_metrics`, it also has the log's losses and other numbers, which takes longer.
     """
-    path = Path(source)
+    path = _only_log(Path(source), need_rates=True)
     with reading(path):
-        if path.is_dir():
-            path = _only_log(path, need_rates=True)
-    with reading(path):
-        has_rates = partial(_has_rates, column)
-        opened = _unwrapped(Source(path, column, has_rates, with_metrics, pattern, _has_steps))
-        return _read(opened, supplied or Supplied())
+        unopened = Source(path, column, partial(_has_rates, column), with_metrics, pattern, _has_steps)
+        return _read(containers.opened(unopened), supplied or Supplied())
 
 
 def load_metrics(source: str | os.PathLike[str]) -> MetricLog:
     """The losses and scores in a log or in a run's folder, which need not have any learning rate."""
-    path = Path(source)
+    path = _only_log(Path(source), need_rates=False)
     with reading(path):
-        if path.is_dir():
-            path = _only_log(path, need_rates=False)
-    with reading(path):
-        opened = _unwrapped(
-            Source(path, None, partial(_has_rates, None), with_metrics=True, has_metrics=_has_metrics)
-        )
+        unopened = Source(path, None, partial(_has_rates, None), with_metrics=True, has_metrics=_has_metrics)
+        opened = containers.opened(unopened)
         log = read_metrics(opened)
-        return replace(log, stated=Stated(stated_arguments(path, opened.text)[0]))
+        arguments, notes = stated_arguments(opened.path, opened.text)
+        stated = replace(opened.stated, arguments={**arguments, **opened.stated.arguments})
+        return replace(log, stated=stated, notes=(*log.notes, *opened.notes, *notes))
 
 
-def find_logs(folder: Path, need_rates: bool = True) -> list[Path]:
-    """The log of each run in or below a folder. Each is a file, or a folder of event files."""
-    return folders.find_logs(folder, FOLDER_LOGS, _is_log if need_rates else _is_log_of_metrics)
+def find_logs(place: Path, need_rates: bool = True) -> list[Path]:
+    """The log of each run in a file, or in or below a folder. `load` takes each of them."""
+    if not place.is_dir():
+        return containers.runs_in(place) if place.is_file() else [place]
+    return folders.find_logs(place, FOLDER_LOGS, _is_log if need_rates else _is_log_of_metrics)
 
 
 def exists(path: Path) -> bool:
-    """True if the path names a file, a folder, or a run in one of those."""
-    return path.exists()
-
-
-def _unwrapped(source: Source) -> Source:
-    if not re.match(notebooks.START, source.text):
-        return source
-    document = source.document or source.truncated_document
-    if document is None:
-        raise InputError(f"it is a damaged notebook: {source.json_error}")
-    return replace(source, printed=notebooks.printed_text(document))
+    """True if the path names a file, a folder, or what may be a run in one of those."""
+    return containers.split_run(path)[0].exists()
 
 
 def _is_log_of_metrics(path: Path) -> bool:
@@ -150,20 +138,24 @@ def titles(readers: Sequence[Reader]) -> str:
     return f"{', '.join(most)} or {last}" if most else last
 
 
-def _only_log(folder: Path, need_rates: bool) -> Path:
-    """The log that a folder stands for."""
-    found = find_logs(folder, need_rates)
-    if not found:
-        if config := next((name for name in FOLDER_CONFIGS if (folder / name).is_file()), None):
-            raise InputError(f"it holds no log with rates. For what the run planned, name {folder / config}")
-        raise InputError(
-            f"it holds no {', no '.join(FOLDER_LOGS)}, no TensorBoard events and no other log with rates. "
-            "Name the log itself, or the folder of one run"
+def _only_log(path: Path, need_rates: bool) -> Path:
+    """The log that a folder stands for. Any other path stands for itself."""
+    with reading(path):
+        found = find_logs(path, need_rates) if path.is_dir() else [path]
+        if len(found) > 1:
+            names = [containers.shortest_name(path, each) for each in found[:MAX_LISTED]]
+            raise InputError(
+                f"it holds the logs of {len(found):,} runs: {listed(names, len(found))}. "
+                f"Name one of them, such as {path / names[0]}"
+            )
+        if found:
+            return found[0]
+        if config := next((name for name in FOLDER_CONFIGS if (path / name).is_file()), None):
+            raise NoRates(f"it holds no log with rates. For what the run planned, name {path / config}")
+        raise NoRates(
+            f"it holds no {', no '.join(FOLDER_LOGS)}, no run of TensorBoard, MLflow or W&B, and no other "
+            "log with rates. Name the log itself, or the folder of one run"
         )
-    if len(found) > 1:
-        names = listed([str(each.relative_to(folder)) for each in found])
-        raise InputError(f"it holds the logs of {len(found):,} runs: {names}. Name one of them")
-    return found[0]
 
 
 def _is_log(path: Path) -> bool:
@@ -176,14 +168,27 @@ def _is_log(path: Path) -> bool:
 
 
 def _read(source: Source, supplied: Supplied) -> RateLog:
-    reader = _best([*LOG_FORMATS, *EXPORTS, *CONFIG_SYSTEMS], source)
+    stored = source.stored
+    if stored is not None and stored.printed and (source.pattern or not source.has_rates(stored.names)):
+        with suppress(NoRates):
+            return _read_printed(source, stored, supplied)
+    # What a run has printed is no config.
+    reader = _best([*LOG_FORMATS, *EXPORTS, *(CONFIG_SYSTEMS if source.printed is None else ())], source)
     if isinstance(reader, ConfigSystem):
         return reader.read(source, supplied)
     log_format = reader if isinstance(reader, LogFormat) else _best(LOG_FORMATS, source)
     if log_format.score < Score.CONFIG_KEYS:
         _refuse_unknown_object(log_format, source)
     log = reader.read(source, log_format) if isinstance(reader, Export) else log_format.read(source)
-    return with_stated(log, source.path, source.text)
+    return with_stated(replace(log, stated=source.stated).noting(*source.notes), source.path, source.text)
+
+
+def _read_printed(source: Source, stored: LogTable, supplied: Supplied) -> RateLog:
+    """The rates that a tracked run has only printed, with the last value of each metric it logged."""
+    log = _read(replace(source, stored=None, printed=stored.printed, notes=stored.notes), supplied)
+    logged = table_metrics(stored).metrics if source.with_metrics else {}
+    last = {name: Series(log.trace.steps[-1:], each.values[-1:]) for name, each in logged.items()}
+    return replace(log, metrics={**last, **log.metrics})
 
 
 def _best(readers: Sequence[Kind], source: Source) -> Kind:
@@ -191,6 +196,8 @@ def _best(readers: Sequence[Kind], source: Source) -> Kind:
     for reader in sorted(readers, key=attrgetter("score"), reverse=True):
         if reader.detect(source):
             return reader
+    if source.printed is not None:
+        raise NoRates(f"its outputs have no rates. {pattern_help(source.text)}")
     # Printed lines may start with a dict, or with a line of JSON.
     is_printed = source.text.lstrip().startswith("{'") or str(source.json_error).startswith("Extra data")
     if source.json_error is not None and not is_printed:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,13 +18,8 @@ def command_line(*words: str, program: Sequence[str] = ()) -> str:
 
 
 def shell_word(word: str) -> str:
-    """The word, quoted if it must be. Double quotes are preferred, because Windows understands them too."""
-    if shlex.quote(word) == word:
-        return word
-    if sys.platform == "win32":
-        escaped = re.sub(r'(\\*)("|$)', lambda found: found[1] * 2 + (found[2] and '\\"'), word)
-        return f'"{escaped}"'
-    return shlex.quote(word) if re.search(r'[$`"\\!]', word) else f'"{word}"'
+    """The word, quoted for this platform's shell if it must be."""
+    return subprocess.list2cmdline([word]) if sys.platform == "win32" else shlex.quote(word)
 
 
 def printable(text: str) -> str:

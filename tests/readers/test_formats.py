@@ -230,6 +230,18 @@ class TestEvents:
         (file,) = write("lr", {0: 1.0, 1: 0.5}).iterdir()
         assert as_dict(read(saved(file.read_bytes() + bytes(100)))) == {0: 1, 1: 0.5}
 
+    @pytest.mark.parametrize("place", range(200, 260, 7))
+    def test_a_damaged_record_is_refused(self, place, write, saved):
+        (file,) = write("lr", dict.fromkeys(range(9), 0.5)).iterdir()
+        data = bytearray(file.read_bytes())
+        data[place] ^= 1
+        with pytest.raises(InputError, match="its events are damaged"):
+            read(saved(data))
+
+    def test_deepspeeds_samples_become_steps(self, write):
+        folder = write("Train/Samples/lr", {32: 0.5, 64: 0.25, 96: 0.125})
+        assert as_dict(read(folder)) == {1: 0.5, 2: 0.25}
+
     def test_without_a_rate_its_tags_are_named(self, write):
         with pytest.raises(InputError, match="'loss', 'eta'"):
             read(write("eta", {0: 1.0}))

@@ -34,6 +34,7 @@ LINES = {
     "score=-1.5e-3": {"score": -0.0015},
     "Namespace(loss_scale=128, epochs=3)": {},
     "Patience: 3/25": {},
+    "Map: 100%|█████| 500/500 [00:01<00:00]": {},
 }  # fmt: skip
 
 

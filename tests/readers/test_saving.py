@@ -1,10 +1,13 @@
 """Files as people save them give the result of the clean file."""
 
+import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
+from lrexp.__main__ import main
 from lrexp.analysis.check import check
 from lrexp.readers.sources import load, read
 
@@ -81,3 +84,14 @@ def test_a_broken_json_line_is_left_out_with_a_note(saved):
         [0, 2],
         ("Lines that are not whole JSON are left out: 1.",),
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "status"), [("lightning_warmup_cosine.csv", 0), ("lightning_cosine_rebound.csv", 1)]
+)
+def test_a_closed_pipe_does_not_change_the_exit_status(name, status, monkeypatch):
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    with os.fdopen(write_end, "w", buffering=1) as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        assert main(["check", str(RECORDED / name)]) == status

@@ -116,14 +116,18 @@ class Export(Reader):
         """The rates in a source that this export has detected. `original` is the best other format."""
         table = replace(original.table(source), with_metrics=source.with_metrics)
         column = self.rate_column(table.names) if source.column is None else source.column
-        layout = original.layout(table, column)
-        log = read_log(self.name, table, layout, self.numbering(original.numbering_of(source), layout))
+        layout = self.layout(original, table, column)
+        log = read_log(self.name, table, layout, self.numbering(original.numbering_of(source), table, layout))
         return original.annotate(log, source)
 
     def rate_column(self, names: Sequence[str]) -> str | None:
         """The column of the rates, if the export has given it a name of its own."""
         return None
 
-    def numbering(self, original: Numbering, layout: Layout) -> Numbering:
+    def layout(self, original: LogFormat, table: LogTable, column: str | None) -> Layout:
+        """The columns to read."""
+        return original.layout(table, column)
+
+    def numbering(self, original: Numbering, table: LogTable, layout: Layout) -> Numbering:
         """How the exported rows are numbered."""
         return replace(original, exported=True)

@@ -9,6 +9,7 @@ from lrexp.readers.logs import LogFormat
 from lrexp.readers.numbering import Numbering
 from lrexp.readers.parsing.lines import NoMatch, line_table, matched_cells, pattern_help
 from lrexp.readers.parsing.log_table import LogTable
+from lrexp.readers.parsing.names import listed
 from lrexp.readers.reader import Score
 from lrexp.readers.source import Source
 from lrexp.trace import RateLog
@@ -35,6 +36,10 @@ class Console(LogFormat):
         return super().layout(table, column if column or one_optimizer(rates) else rates[0])
 
     def annotate(self, log: RateLog, source: Source) -> RateLog:
+        table = self.table(source)
+        others = [x for x in main_rates(table, self.rate_columns(table.names)) if x not in log.columns]
+        if others and source.column is None and not one_optimizer([*log.columns, *others]):
+            log = log.noting(f"Its lines also have {listed(others)}, which --column reads instead.")
         return replace(log, may_warm_up_from_one=True)
 
 

@@ -4,8 +4,11 @@ import re
 from dataclasses import replace
 from itertools import compress
 
+import numpy as np
+
 from lrexp.readers.logs import LineFormat, LogFormat
 from lrexp.readers.numbering import Numbering
+from lrexp.readers.parsing.text import text_batches
 from lrexp.readers.source import Source
 from lrexp.trace import RateLog, rate_column
 
@@ -36,21 +39,26 @@ class DeepSpeedLines(LineFormat):
         return columns
 
     def annotate(self, log: RateLog, source: Source) -> RateLog:
-        return replace(log, range_test="lrrangetest" in source.text.lower())
+        return replace(log, range_test=any("lrrangetest" in x.lower() for x in text_batches(source.text)))
+
+
+class SampleNumbering(Numbering):
+    """It logs the next rate after every update, by the number of samples so far."""
+
+    def to_steps(self, log: RateLog, done: int | None = None) -> RateLog:
+        batch = max(int(np.gcd.reduce(log.trace.steps)), 1)
+        trace = replace(log.trace, steps=log.trace.steps // batch)
+        log = replace(log.with_metric_steps(lambda samples: samples // batch), trace=trace)
+        return super().to_steps(log).noting(f"It counts in samples, of which an update has {batch:,}.")
 
 
 class DeepSpeedScalars(LogFormat):
-    """The scalars that its monitor logs to TensorBoard."""
+    """The scalars that its monitor logs to TensorBoard and to Weights & Biases."""
 
     name = "deepspeed"
     title = "DeepSpeed"
     rate_name = r"train/samples/lr"
-
-    def detect(self, source: Source) -> bool:
-        return bool(source.event_files) and super().detect(source)
-
-    def annotate(self, log: RateLog, source: Source) -> RateLog:
-        return log.noting("DeepSpeed logs this rate by samples, so its steps count samples.")
+    numbering = SampleNumbering(next_rate=True)
 
 
 def _used_lines(steps: list[str]) -> list[bool]:

@@ -11,7 +11,7 @@ from lrexp.trace import RateLog
 
 
 class PlainTable(LogFormat):
-    """Its log is named after how the table is stored: csv, json or jsonl."""
+    """Its log is named after how the table is stored: csv, json, jsonl or long."""
 
     name = "table"
     title = "a plain table"
@@ -23,5 +23,7 @@ class PlainTable(LogFormat):
     def read(self, source: Source) -> RateLog:
         table = replace(self.table(source), with_metrics=source.with_metrics)
         if not table.names:
-            raise NoRates("it has no rates, because it has no records with keys")
+            raise NoRates(
+                f"it has no rates, because it has {'no history' if source.stored else 'no records with keys'}"
+            )
         return read_log(table.kind, table, self.layout(table, source.column), self.numbering)

@@ -14,7 +14,7 @@ class TensorBoard(Export):
     title = "TensorBoard"
 
     def detect(self, source: Source) -> bool:
-        return source.table is not None and bool(source.event_files or self.rate_column(source.table.names))
+        return source.stored_as == "events" or bool(source.table and self.rate_column(source.table.names))
 
     def rate_column(self, names: Sequence[str]) -> str | None:
         return "value" if {"wall_time", "step", "value"} <= set(map(short_name, names)) else None

@@ -55,7 +55,7 @@ METRIC = re.compile(
     rf"(?<![\w/@.])(?P<name>(?:{QUALIFIER}){{0,3}}[a-z][\w/@.-]{{0,60}})"
     rf"(?P<phrase>(?:(?<=loss)|(?<=accuracy)|(?<=acc)|(?<=error)|(?<=perplexity))(?:{PHRASE}| is| was| of))?"
     rf"{BETWEEN}(?:(?P<right>\d+) ?/ ?(?P<total>\d+)(?P<percent> *\([\d.]+ ?%\))?"
-    rf"|(?!\d+,\d)(?P<value>{NUMBER})(?![\w/:-]|\.\d| ?\[ *\d+/)(?: +\( *(?P<mean>{NUMBER})\))?)"
+    rf"|(?!\d+,\d)(?P<value>{NUMBER})(?![\w/:-]|\.\d|%\|| ?\[ *\d+/)(?: +\( *(?P<mean>{NUMBER})\))?)"
 )
 NOT_METRICS = (*STEP_WORDS, "rate", "info", "cuda", "from", "to", "of", "the", "in", "on", "at", "for")
 WORD_AT_END = re.compile(r"([a-z]*)[^a-z]*$")

@@ -33,7 +33,7 @@ class Counters:
 class LogTable:
     """A log's columns by name. Only those that are asked for are turned into numbers."""
 
-    # How it is stored: csv, json, jsonl, events or lines
+    # How it is stored: csv, json, jsonl, lines, long, events, mlflow or wandb
     kind: str
     names: Sequence[str]
     # Parses the given columns, and returns each one's numbers by its name
@@ -51,6 +51,10 @@ class LogTable:
     with_metrics: bool = False
     # Those of them that have steps of their own, as in event files
     series: Mapping[str, Series] = field(default_factory=dict)
+    # What a tracker keeps beside the table: the run's arguments, whether it ended well, and what it printed
+    arguments: Mapping[str, object] = field(default_factory=dict)
+    ended: bool = False
+    printed: str = ""
 
 
 def parse_cells(

@@ -38,6 +38,8 @@ NOT_A_RATE = re.compile(
 # The user's name for a parameter group in Lightning's `lr-AdamW/no_decay`, which may be any word
 GROUP_NAME = re.compile(r"^(lr-[^/]+)/.*?(-momentum|-weight_decay|__min|__max|)$")
 
+MAX_LISTED = 20
+
 # Given the names of some columns, says whether one of them may hold the rates
 HasRates = Callable[[Sequence[str]], bool]
 
@@ -108,10 +110,12 @@ def is_named(name: str, column: str | None) -> bool:
     return column is not None and name.strip().lower() == column.strip().lower()
 
 
-def listed(names: Sequence[str]) -> str:
-    """The first few names, for a message."""
-    shown = ", ".join(repr(name[:80]) for name in names[:20])
-    return shown + (f" and {len(names) - 20} more" if len(names) > 20 else "")
+def listed(names: Sequence[str], count: int | None = None) -> str:
+    """The first few names, for a message. `count` is the number of all, if only some are given."""
+    more = (count or len(names)) - MAX_LISTED
+    return ", ".join(repr(name[:80]) for name in names[:MAX_LISTED]) + (
+        f" and {more} more" if more > 0 else ""
+    )
 
 
 def pick(names: Sequence[str], column: str) -> str:

@@ -66,7 +66,9 @@ class _TableLines(HTMLParser):
         if tag != "tr":
             return
         cells = [" ".join(cell.split()) for cell in self._cells]
-        if self._has_data and self._names:
+        if self._has_data and not self._names:
+            self.lines.append(" ".join(cells))
+        elif self._has_data:
             self.lines.append(" | ".join(f"{x}: {y}" for x, y in zip(self._names, cells, strict=False) if x))
         else:
             # pandas names its index on a second row.

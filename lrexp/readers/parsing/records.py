@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from lrexp.readers.parsing import json_text
@@ -14,14 +15,16 @@ from lrexp.readers.parsing.names import HasRates, is_counter, is_rate, numbers_r
 from lrexp.readers.parsing.text import text_batches
 
 Record = Mapping[str, Any]
+BATCH_ROWS = 2**14
 MIN_ROWS_WITHOUT_LOSS = 5
 NUMBERED_KEY = re.compile(r"(?P<counter>epoch|step|iter)?[ _-]?(?P<number>\d{1,15})", re.IGNORECASE)
 
 
-def list_table(values: Sequence[object], has_rates: HasRates, kind: str = "json") -> LogTable:
+def list_table(values: Iterable[object], has_rates: HasRates, kind: str = "json") -> LogTable:
     """The table of the objects in a parsed JSON list."""
-    records = _Records(has_rates)
-    records.add(values)
+    records, rest = _Records(has_rates), iter(values)
+    while batch := list(islice(rest, BATCH_ROWS)):
+        records.add(batch)
     return records.table(kind)
 
 

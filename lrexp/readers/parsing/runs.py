@@ -14,6 +14,20 @@ from lrexp.trace import OTHER_RUNS, Floats, Steps, last_of_each
 
 # A number that rises by more than this many logging intervals may be that of another launch.
 GAP = 3
+# How often the rows of two curves must take turns, to be told from a run that was resumed several times
+MIN_TURNS = 3
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Several curves in the rows of one file."""
+
+    # The first number at which they differ, and the lowest and the highest rate there
+    number: float
+    low: float
+    high: float
+    # How many they are, if they come in the same order at every number. The last is then read whole.
+    in_step: int | None
 
 
 @dataclass(frozen=True)
@@ -33,11 +47,9 @@ def choose_run(numbers: Floats) -> ChosenRun:
     """One row for each number of the longest run, or of the last among equally long ones."""
     if np.all(numbers[1:] > numbers[:-1]):
         return ChosenRun(np.arange(len(numbers)))
-    back = np.diff(numbers) < 0
-    if not back.any():
+    if not np.any(np.diff(numbers) < 0):
         return _latest(numbers, np.arange(len(numbers)))
-    if back.sum() > len(numbers) / 4 and len(np.unique(numbers)) > len(numbers) / 3:
-        # No restarts, but rows that were sorted by something else
+    if is_shuffled(numbers):
         return _latest(numbers, np.argsort(numbers, kind="stable"))
     runs = [_rows(numbers, launches) for launches in _runs(numbers)]
     sizes = [int(last_of_each(numbers[rows]).sum()) for rows in runs]
@@ -57,6 +69,36 @@ def choose_run(numbers: Floats) -> ChosenRun:
     chosen, foreign = _latest(numbers, rows), np.setdiff1d(np.arange(len(numbers)), rows)
     left_out = {OTHER_RUNS: len(foreign), **chosen.left_out}
     return ChosenRun(chosen.rows, left_out, tuple(notes), foreign)
+
+
+def is_shuffled(numbers: Floats) -> bool:
+    """True for rows that were sorted by something else, and whose numbers go back without any restart."""
+    backs = np.sum(numbers[1:] < numbers[:-1])
+    return bool(backs > len(numbers) / 4 and len(np.unique(numbers)) > len(numbers) / 3)
+
+
+def overlapping(numbers: Floats, rates: Floats) -> Overlap | None:
+    """How the rows hold several curves that were written at the same time, if they do.
+
+    Such curves have different rates at the same numbers. Unlike after a restart, their rows take turns.
+    """
+    if np.all(numbers[1:] > numbers[:-1]):
+        return None
+    order = np.argsort(numbers, kind="stable")
+    edges = np.append(0, np.flatnonzero(np.diff(numbers[order])) + 1)
+    first, last = order[edges], order[np.append(edges[1:], len(order)) - 1]
+    low, high = (each.reduceat(rates[order], edges) for each in (np.minimum, np.maximum))
+    twice = np.flatnonzero(high > 1.001 * low)
+    first, last, low, high = first[twice], last[twice], low[twice], high[twice]
+    # One curve that moves on within a number, as under a progress bar, has left these rates by the next.
+    are_apart = np.minimum(high[1:], high[:-1]) > np.maximum(low[1:], low[:-1])
+    # Between the last rows of two numbers, a curve that is ahead has come to a new one.
+    take_turns = np.diff(np.searchsorted(np.sort(order[edges]), last)) > 0
+    if np.sum(are_apart & take_turns) < MIN_TURNS or are_apart.mean() < 0.5:
+        return None
+    sizes, higher_last = np.diff(edges, append=len(order)), rates[last] > rates[first]
+    in_step = np.all(numbers[1:] >= numbers[:-1]) and np.ptp(sizes[:-1]) == 0 and np.ptp(higher_last * 1) == 0
+    return Overlap(numbers[first[0]], low[0], high[0], int(sizes[0]) if in_step else None)
 
 
 def _latest(numbers: Floats, rows: Steps) -> ChosenRun:

@@ -13,7 +13,7 @@ from lrexp.readers.parsing.names import HasRates, is_counter
 from lrexp.readers.parsing.runs import choose_run
 from lrexp.trace import Floats, Series
 
-# The name of the column of steps or epochs. No series has a line end in its name.
+# The name of the column of steps. No series has a line end in its name.
 COUNTER = "\nstep"
 
 
@@ -46,11 +46,11 @@ class Points:
 
 
 def series_table(
-    kind: str, points: Mapping[str, Points], has_rates: HasRates, with_metrics: bool, in_epochs: bool = False
+    kind: str, points: Mapping[str, Points], has_rates: HasRates, with_metrics: bool
 ) -> LogTable:
     """One table with a column for each series."""
     rates = [name for name in points if has_rates([name])]
-    counters = Counters(epoch=COUNTER) if in_epochs else Counters(step=COUNTER)
+    counters = Counters(step=COUNTER)
     if rates and not any(points[name].has_steps for name in rates):
         counters = Counters()
     others = [name for name in points if with_metrics and name not in rates and not is_counter(name)]

@@ -11,14 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-import charset_normalizer
-
 from lrexp.errors import InputError
 
 STDIN = Path("-")
 MAX_BYTES = 2 * 2**30
-# Compressed data is 8% these characters, and text has next to none.
-CONTROL = re.compile(r"[\x01-\x07\x0e-\x1a]")
 COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # With one such character, an emoji for example, Python takes four bytes for every character of a text.
 WIDE = re.compile("[\U00010000-\U0010ffff]")
@@ -58,22 +54,6 @@ def check_size(size: int) -> None:
     """Refuses a file of more than `MAX_BYTES`."""
     if size > MAX_BYTES:
         raise InputError(f"it is larger than the limit of {MAX_BYTES // 2**30} GiB")
-
-
-def decode(data: bytes, encodings: list[str] | None = None) -> str | None:
-    """The text that the bytes hold, or None for binary data. Valid UTF-8 is always read as UTF-8.
-
-    `encodings` limits the choice. Without it, every encoding that Python knows is tried.
-    """
-    # No threshold, because it would refuse text that looks like noise, as progress bars do
-    found = charset_normalizer.from_bytes(
-        data, cp_isolation=encodings, threshold=100, preemptive_behaviour=False
-    )
-    for match in found:
-        if "utf_8" in match.could_be_from_charset:
-            return str(match)
-    text = str(found.best() or "")
-    return text if len(CONTROL.findall(text[:1000])) < min(len(text), 1000) / 20 else None
 
 
 def read_text(path: Path) -> str:

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 from lrexp.analysis.check import Check, check
 from lrexp.errors import InputError
+from lrexp.readers.folders import is_tracked
 from lrexp.readers.parsing.names import is_metric
 from lrexp.readers.parsing.text import NoRates, reading
 from lrexp.readers.sources import CONFIG_SYSTEMS, exists, find_logs, load_metrics
@@ -59,7 +61,7 @@ def find_runs(paths: Sequence[Path], load: Callable[[Path], RateLog]) -> tuple[l
         with reading(shown_path(path)):
             if not exists(path):
                 raise InputError("it does not exist")
-            logs = [path] if is_own(path) or not path.is_dir() else _logs_below(path)
+            logs = [path] if is_own(path) else _logs_below(path) if path.is_dir() else find_logs(path)
         for log, folder in _own_folders(path, logs).items():
             if found := next(filter(is_own, (log, log.parent)), None):
                 own[found.parent if found != path and is_sweep(found.parent) else found] = None
@@ -79,7 +81,8 @@ def _logs_below(folder: Path) -> list[Path]:
     jobs = sorted(file.parents[1] for depth in range(4) for file in folder.glob("*/" * depth + OVERRIDES))
     # Runs side by side may have different kinds of log, of which one search finds only the best.
     beside = sorted(filter(Path.is_dir, folder.glob("[!.]*"))) if len(logs) > 1 else []
-    for place in (*jobs, *beside):
+    # Of a tracker's folders, the search has left out deleted runs and launches that were resumed.
+    for place in (*jobs, *filterfalse(is_tracked, beside)):
         if not any(log.is_relative_to(place) for log in logs):
             logs += _logs_in(place) or [place] * (place in jobs)
     return logs or [folder]
