@@ -39,7 +39,7 @@ def headline(sweep: Sweep, verdict: Verdict) -> str:
         and verdict.settings[1].mean is not None
     ):
         others = "ranked setting" if any(each.unscored for each in verdict.settings) else "setting"
-        return f"{opening}, ahead of every other {others} by more than the noise."
+        return f"{opening}, ahead of every other {others} by more than the noise.{_against_current(verdict)}"
     rivals = [each for each in verdict.best_per_family[1:] if each.mean is not None]
     tied = sorted(verdict.tied, key=lambda setting: setting not in rivals)
     behind = [each.family for each in rivals if each not in tied and has_families(verdict)]
@@ -52,7 +52,18 @@ def headline(sweep: Sweep, verdict: Verdict) -> str:
         tied and is_measured and len(best.scores) == 2 and "Two seeds tie even large gaps: add a third.",
         behind and f"{trailing}: {first_few(behind)}.",
     ]
-    return " ".join(each for each in sentences if isinstance(each, str))
+    return " ".join(each for each in sentences if isinstance(each, str)) + _against_current(verdict)
+
+
+def _against_current(verdict: Verdict) -> str:
+    if verdict.current is None:
+        return ""
+    if verdict.current is verdict.best:
+        return " That is the program as it is."
+    if verdict.beats_current is None:
+        return " Whether it beats the program as it is by more than the noise is unknown."
+    verb = "beats" if verdict.beats_current else "does not beat"
+    return f" It {verb} the program as it is by more than the noise."
 
 
 def origin(sweep: Sweep) -> str:

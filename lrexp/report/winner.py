@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lrexp.store.commands import command_line, key_of, shell_word, shown_path
+from lrexp.store.commands import key_of, shell_word, shown_path
 from lrexp.store.records import BOOKKEEPING
 from lrexp.store.run_folder import ORIGIN, TRACE
 from lrexp.sweeps.metric import is_accuracy
@@ -16,7 +16,7 @@ OTHER_SYSTEMS = "megatron, timm, deepspeed or maxtext"
 def ways_to_use(verdict: Verdict, page_folder: Path | None = None) -> list[tuple[str, str]]:
     """The winner's folder, constructor call and `translate` command, each after its heading.
 
-    For a program, what to change in it takes the place of the last two.
+    For a program, what to change in it takes the place of the call.
 
     Empty if nothing won, or if lrexp did not train the winner. Paths start from the current folder, or from
     `page_folder`, so that a page stays right when its sweep is moved.
@@ -29,14 +29,15 @@ def ways_to_use(verdict: Verdict, page_folder: Path | None = None) -> list[tuple
     # So that it looks like neither a number nor a flag
     folder = f"./{path}" if str(path).isdigit() or str(path).startswith("-") else str(path)
     ways = [("The winner's folder" + (", from that of this page" if page_folder else ""), folder)]
+    command = f"python -m lrexp translate {shell_word(folder)} --to transformers"
+    translation = [(f"For another trainer (--to also takes {OTHER_SYSTEMS})", command)] * job.folder.has(
+        TRACE
+    )
     if job.spec.program:
-        return [*ways, *_changes_to_program(verdict, job)]
+        return [*ways, *translation * (job.spec.schedule != "own"), *_changes_to_program(verdict, job)]
     if (notes := job.folder.notes()).constructor:
         ways.append((f"In your own loop, with lr={notes.lr} in the optimizer", notes.constructor))
-    if not job.folder.has(TRACE):
-        return ways
-    command = f"python -m lrexp translate {shell_word(folder)} --to transformers"
-    return [*ways, (f"For another trainer (--to also takes {OTHER_SYSTEMS})", command)]
+    return [*ways, *translation]
 
 
 def _changes_to_program(verdict: Verdict, job: JobRecord) -> list[tuple[str, str]]:
@@ -57,7 +58,9 @@ def _changes_to_program(verdict: Verdict, job: JobRecord) -> list[tuple[str, str
         lines = f"scheduler = {constructor}  # call scheduler.step() after each optimizer.step()"
         ways.append((f"{what}: give the optimizer lr={best.peak:g}, and replace its scheduler by", lines))
     kept = [each for each in spec.overrides if key_of(each) not in (*BOOKKEEPING, "seed")]
-    command = command_line(*spec.flags, *kept, program=spec.program)
+    command = " ".join(
+        map(shell_word, ["python", "-m", "lrexp", "run", *spec.flags, *kept, "--", *spec.program])
+    )
     return [*ways, ("Or run the program with the winner, and change no line", command)]
 
 
