@@ -24,6 +24,7 @@ __all__ = [
     "Step",
     "Task",
     "Trace",
+    "check",
     "compare",
     "for_lightning",
     "plot",
@@ -36,7 +37,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from lrexp.analysis.compare import compare
-    from lrexp.api import sweep, translate
+    from lrexp.api import check, sweep, translate
     from lrexp.config.lightning import for_lightning
     from lrexp.config.register import register
     from lrexp.report.figures import plot
@@ -63,6 +64,7 @@ else:
         **dict.fromkeys(("OneCycle", "Phases", "Polynomial", "RangeTest", "Restarts", "Step"), "schedulers"),
         "Task": "tasks.task",
         "Trace": "trace",
+        "check": "api",
         "compare": "analysis.compare",
         "for_lightning": "config.lightning",
         "plot": "report.figures",

@@ -1,19 +1,73 @@
-"""The commands as functions, for notebooks and tests: `lrexp.translate` and `lrexp.sweep`."""
+"""The commands as functions, for notebooks and tests: `lrexp.check`, `lrexp.translate` and `lrexp.sweep`."""
 
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from lrexp.errors import InputError
-from lrexp.trace import Trace
+from lrexp.trace import RateLog, Trace
 
 if TYPE_CHECKING:
+    from lrexp.report.notebook import CheckResult
     from lrexp.report.sweep_result import SweepResult
     from lrexp.tasks.task import Task
     from lrexp.translation import Translation
+
+
+def check(
+    source: str | os.PathLike[str] | Trace,
+    expect: str | None = None,
+    *,
+    ignore: Collection[str] = (),
+    partial: bool = False,
+    column: str | None = None,
+    pattern: str | None = None,
+    steps: int | None = None,
+    settings: Mapping[str, object] | None = None,
+    steps_per_epoch: int | None = None,
+) -> "CheckResult":
+    """The schedule that a source shows, as `.fit`, and its faults and notes, as `.findings`.
+
+    Args:
+        source: A path that `lrexp.read` takes, or a trace.
+        expect, ignore, partial: As the options of `lrexp check`.
+        column, pattern, steps, settings, steps_per_epoch: As for `lrexp.read`.
+
+    Example:
+        >>> result = lrexp.check("train.log", "cosine,peak=3e-4")
+        >>> assert result, result.findings
+    """
+    from lrexp.analysis import check as checking
+    from lrexp.analysis.expectations import Expected
+    from lrexp.analysis.rules import SEVERITIES
+    from lrexp.curves import values
+    from lrexp.readers.configs import Supplied
+    from lrexp.readers.sources import load
+    from lrexp.report.notebook import CheckResult
+
+    if not isinstance(expect, str | None):
+        raise InputError('Give expect as text, as for --expect: "cosine,peak=3e-4".')
+    expected = Expected.parse([expect or ""])
+    rules = [
+        values.choice("ignore", x, SEVERITIES) for x in ([ignore] if isinstance(ignore, str) else ignore)
+    ]
+    if isinstance(source, Trace):
+        if not source.rates.size:
+            raise InputError("The trace has no steps to check.")
+        log = RateLog.of(source)
+    elif isinstance(source, str | os.PathLike):
+        supplied = Supplied(steps, settings or {}, steps_per_epoch=steps_per_epoch)
+        log = load(source, column, supplied, pattern=pattern, with_metrics=True)
+    else:
+        raise InputError(
+            f"check got a {type(source).__name__}. Give a path, or a trace as from lrexp.record."
+        )
+    if steps_per_epoch is not None:
+        log = log.in_steps(values.whole("steps_per_epoch", steps_per_epoch))
+    return CheckResult(**vars(checking.check(log, expected, rules, partial=partial)))
 
 
 def translate(

@@ -19,7 +19,7 @@ Steps = NDArray[np.int64]
 OTHER_RUNS = "of other runs or false starts"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Trace:
     """The learning rates of a run: `rates[g, i]` is what update `steps[i]` used in parameter group `g`.
 
@@ -41,6 +41,19 @@ class Trace:
     rates: Floats
     length: int | None = None
     rounding: Floats | None = None
+
+    def __repr__(self) -> str:
+        if not self.rates.size:
+            return "<Trace of no steps>"
+        parts = [f"{len(self.steps):,} rates from step {self.steps[0]:,} to {self.steps[-1]:,}"]
+        parts += [f"{len(self.rates)} groups"] * (len(self.rates) > 1)
+        parts += [f"peak {self.rates.max():.4g}", *[f"length {self.length or 0:,}"] * bool(self.length)]
+        return f"<Trace of {', '.join(parts)}>"
+
+    def _repr_html_(self) -> str:
+        from lrexp.report.notebook import trace_html
+
+        return trace_html(self)
 
     @classmethod
     def from_start(cls, rates: Floats, length: int | None) -> "Trace":

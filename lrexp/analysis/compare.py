@@ -1,7 +1,7 @@
 """`lrexp.compare`: whether two traces have the same learning rates, and how they differ."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import permutations
 from typing import Any
 
@@ -15,7 +15,7 @@ from lrexp.errors import InputError
 from lrexp.trace import RateLog, Trace, shared_rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison:
     """The result of `lrexp.compare`. It is true only if the traces match, so it can be asserted.
 
@@ -39,6 +39,16 @@ class Comparison:
     lr_sum_ratio: float | None = None
     causes: tuple[Cause, ...] = ()
     error: str | None = None
+    # The two traces, for a notebook to draw
+    traces: tuple[Trace, Trace] | None = field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {self.in_words()}>"
+
+    def _repr_html_(self) -> str:
+        from lrexp.report.notebook import comparison_html
+
+        return comparison_html(self)
 
     def __bool__(self) -> bool:
         return self.match
@@ -53,7 +63,8 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         """The fields as a dict. `error` is left out if there is none."""
-        return {key: value for key, value in asdict(self).items() if key != "error" or value is not None}
+        fields = asdict(replace(self, traces=None))
+        return {key: x for key, x in fields.items() if key not in ("error", "traces") or x is not None}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Comparison":
@@ -87,7 +98,7 @@ def compare(first: Trace, second: Trace, *, partial: bool = False) -> Comparison
         >>> lrexp.compare(first, second).in_words()
         'differs from step 0; is the same curve, times 2'
     """
-    comparison = compare_as(Names(), first, second)
+    comparison = replace(compare_as(Names(), first, second), traces=(first, second))
     logs = {"this run": RateLog.of(first), "the other": RateLog.of(second)}
     return comparison if partial else with_early_ends(comparison, logs)
 

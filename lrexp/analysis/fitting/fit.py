@@ -1,7 +1,7 @@
 """Names the schedule that explains a trace, and gives its peak, warm-up, length and floor."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -43,10 +43,10 @@ class Fit:
     # The learning rate at which the decay ends
     floor: float | None
     # The log's first segment, from which the other fields come
-    segment: Segment
+    segment: Segment = field(repr=False)
     # The steps at which the decay starts and ends
-    decay_start: int | None = None
-    decay_end: int | None = None
+    decay_start: int | None = field(default=None, repr=False)
+    decay_end: int | None = field(default=None, repr=False)
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("shape", "peak", "warmup", "total", "floor")}
