@@ -1,6 +1,7 @@
 """What the verdict of a program's sweep says to change."""
 
 import json
+import shlex
 
 import pytest
 
@@ -16,7 +17,7 @@ AS_IT_IS = {"schedule": "own", "lr": 0.001}
 @pytest.fixture
 def report(tmp_path, capsys):
     def write(schedule, lr, scores, current=(2.0, 2.02, 1.98)):
-        LaunchSpec("id", [], [], ["lr", "seed"], program=PROGRAM).write(tmp_path)
+        LaunchSpec("id", [], [], ["schedule", "lr", "seed"], program=PROGRAM).write(tmp_path)
         settings = (("own", 0.001, current), (schedule, lr, scores))
         jobs = [(name, peak, seed, x) for name, peak, each in settings for seed, x in enumerate(each)]
         for number, (name, peak, seed, score) in enumerate(jobs):
@@ -41,7 +42,8 @@ def test_a_schedule_that_wins_gets_its_gain_its_line_and_its_command(report):
     beats, out = report("wsd", 0.01, (1.5, 1.51, 1.49))
     assert beats is True and "It beats the program as it is by more than the noise." in out
     assert "a gain of 25.0%" in out and "scheduler = lrexp.WSD(optimizer, total_steps=9)" in out
-    assert 'lrexp run schedule=wsd lr=0.01 -- python "my train.py" "{seed}"\n' in out
+    (command,) = (line for line in out.splitlines() if "lrexp run" in line)
+    assert shlex.split(command)[3:] == ["run", "schedule=wsd", "lr=0.01", "--", *PROGRAM]
 
 
 def test_another_peak_of_its_own_schedule_is_one_number_to_change(report):
