@@ -485,3 +485,29 @@ def test_logs_in_which_nothing_was_learnt_have_no_winner_but_a_page():
     verdict, _ = report("a.csv", "b.csv")
     assert verdict["best"] is None and "no-learning" in verdict["warnings"]
     assert "Validation loss" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.usefixtures("no_plots")
+@pytest.mark.parametrize("with_rates", ["none", "some", "all"])
+def test_a_trackers_parameters_are_settings(with_rates):
+    for loss, score in (("focal", 1.0), ("ce", 2.0)):
+        for repeat in range(3):
+            run = f"mlruns/1/{loss}{repeat}"
+            columns = {"loss": [9 - n for n in range(8)], "val_loss": [9, score + repeat**2 / 90]}
+            if with_rates == "all" or (with_rates, loss) == ("some", "ce"):
+                columns["lr"] = [0.01] * 8
+            for name, column in columns.items():
+                write(
+                    f"{run}/metrics/{name}",
+                    "".join(f"170000000000{n} {x} {n}\n" for n, x in enumerate(column)),
+                )
+            write(f"{run}/params/loss", loss)
+            write(f"{run}/params/output_dir", f"out/{loss}{repeat}")
+    verdict, _ = report("mlruns")
+    assert (verdict["best"]["loss"], verdict["seeds"], verdict["tied"]) == ("focal", 3, [])
+
+
+def test_a_column_that_is_named_must_be_there(capsys):
+    rateless("a.csv", 1.0)
+    assert main(["report", "a.csv", "--column", "pace"]) == 2
+    assert "pace" in capsys.readouterr().err

@@ -63,9 +63,12 @@ def stated_values(run: LoggedRun) -> Values:
     """What the run states that may be a setting, and its `seed` if it states one."""
     if run.log is None:
         return {}
-    stated = run.log.stated.arguments
-    kept = (key for key in stated if key not in run.log.metrics and not INCIDENTAL.search(key))
-    return with_one_seed({key: None if stated[key] == "None" else typed_value(stated[key]) for key in kept})
+    stated = {key: None if x == "None" else typed_value(x) for key, x in run.log.stated.arguments.items()}
+    # A first score may be printed among the arguments.
+    scores = {key for key, value in stated.items() if key in run.log.metrics and isinstance(value, float)}
+    return with_one_seed(
+        {key: x for key, x in stated.items() if not (key in scores or INCIDENTAL.search(key))}
+    )
 
 
 def stated_peak_key(stated: Sequence[Values]) -> str | None:

@@ -1,6 +1,6 @@
 """Gives each logged run its setting and its seed: from its overrides, what it states, and its rates."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -79,11 +79,15 @@ def find_keys(runs: Sequence[LoggedRun], groups: Sequence[RateGroup], with_fit: 
         names = [*[peak_key] * bool(stated_peak), *names, *_add_stated(values, stated, names, of_rates=False)]
     names += _add_stated(values, stated, names, of_rates=True)
 
-    for run, own in stated.items():
-        # Two logs without rates may differ in anything that they do not state.
-        if not (run.checked or run in typed or stated_peak in own or "seed" in own):
+    # Two logs without rates may differ in anything that they do not state.
+    unknown = [
+        run for run, own in stated.items() if not (run in typed or _states_setting(run, own, stated_peak))
+    ]
+    settings = Counter(_text(values[run], names) for run in stated)
+    if any(settings[_text(values[run], names)] > 1 for run in unknown):
+        names.append(OWN_NAME)
+        for run in unknown:
             values[run][OWN_NAME] = run.name
-    names += [OWN_NAME] * any(OWN_NAME in each for each in values.values())
     has_seeds = "seed" in _differing(typed.values())
     if not has_seeds and len({own["seed"] for own in stated.values() if "seed" in own}) > 1:
         for run, own in stated.items():
@@ -91,6 +95,12 @@ def find_keys(runs: Sequence[LoggedRun], groups: Sequence[RateGroup], with_fit: 
         has_seeds = True
     _fill_in_seeds(values, names)
     return Keys(names + ["seed"] * has_seeds, "lr" if "lr" in names else peak_key, values)
+
+
+def _states_setting(run: LoggedRun, stated: Values, peak_key: str | None) -> bool:
+    """True if the run shows its rates, its peak or its seed, or gave a tracker its parameters."""
+    is_tracked = bool(stated and run.log and run.log.source in ("mlflow", "wandb"))
+    return bool(run.checked) or is_tracked or peak_key in stated or "seed" in stated
 
 
 def _differing(values: Iterable[Values]) -> list[str]:
