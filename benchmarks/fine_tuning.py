@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from contextlib import redirect_stdout
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -139,8 +140,8 @@ print(peak(sys.argv[3]) - before)
 def save_small_model(folder: Path, text: str) -> None:
     """A GPT-2 whose own size hides nothing, with a tokenizer of GPT-2's kind that is trained on the text."""
     import tokenizers
-    import transformers
 
+    transformers = import_module("transformers")
     trained = tokenizers.ByteLevelBPETokenizer()
     trained.train_from_iterator([text], vocab_size=2000, special_tokens=["<end>"], show_progress=False)
     transformers.PreTrainedTokenizerFast(
@@ -165,7 +166,7 @@ def compare_file_memory(scratch: Path, megabytes: float) -> None:
         for path, size in zip(paths, (50_000, int(megabytes * 1e6)), strict=True):
             repeated = (body * (size // len(body) + 1))[:size]
             path.write_text(header + repeated.rpartition("\n")[0], encoding="utf-8")
-        command = [sys.executable, "-c", READING, scratch / "model", *paths]
+        command = [sys.executable, "-c", READING, *map(str, (scratch / "model", *paths))]
         grown = int(subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout)
         print(
             f"A {suffix} file of {megabytes:g} MB: {grown / paths[1].stat().st_size:.1f} bytes of "

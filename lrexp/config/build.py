@@ -68,10 +68,8 @@ def build_optimizer(node: Node, prepared: PreparedTask, lr: float) -> Optimizer:
         elif _fusable(prepared) and not {"fused", "foreach", "differentiable"} & node.keys():
             node = {**node, "fused": True}
     model = {"model": prepared.task.model} if "model" in names and "model" not in node else {}
-    groups, own = (
-        optimizer_groups(prepared.task, lr),
-        prepared.objective.own and prepared.objective.own.optimizer,
-    )
+    groups = optimizer_groups(prepared.task, lr)
+    own = prepared.objective.own.optimizer if prepared.objective.own else None
     if own is not None:
         own.add_keys_of_groups(groups, node)
     trainers = {"own": own} if node["_target_"] == OwnOptimizerConfig._target_ else {}

@@ -50,7 +50,9 @@ class Origins:
         is_own_task = not target.startswith("lrexp.") or ".Task." in target  # as lrexp.Task.from_lightning
         given = self._given(spec) if is_own_task else None
         if old is not None:
-            given = None if old.given is None or not _changes_task(old, spec) else given
+            # A job gets its trainer's settings as it is built, and a stopped sweep has some that were not.
+            has_settings = old.total_steps is not None and not _changes_task(old, spec)
+            given = None if old.given is None or has_settings else given
             groups = self._changed_groups(spec, old, unless_default=given is not None)
             values, notes = self._with_stored(spec, old, groups, unless_default=given is not None)
             spec = replace(spec, choices={**old.choices, **{each: spec.choices[each] for each in groups}})
@@ -66,7 +68,8 @@ class Origins:
         """The resumed job that has most of the same options, and then of the same overrides."""
 
         def likeness(old: JobSpec) -> tuple[int, int]:
-            options = sum(old.choices.get(group) == option for group, option in spec.choices.items())
+            own = {group for group, option in old.choices.items() if option == "own"} - {*spec.typed}
+            options = sum(old.choices.get(each) == spec.choices[each] or each in own for each in spec.choices)
             return options, len(set(old.overrides) & set(spec.overrides))
 
         return max(self.resumed, key=likeness, default=None)

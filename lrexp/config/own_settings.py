@@ -39,7 +39,7 @@ def build_seeded(node: Node, request: TaskRequest) -> Task:
     seed = request.seed if is_set or not request.follows_trainer else _OWN_SEEDS.get(name, request.seed)
     task = build_task(node, replace(request, seed=seed))
     own = own_setup(task)
-    found = own.settings.get("seed", request.seed) if own else request.seed
+    found: Any = own.settings.get("seed", request.seed) if own else request.seed
     if found == seed:
         return task
     # With a seed that is set, transformers was imported only in the build, too late to hand it over.

@@ -7,7 +7,7 @@ from typing import Any
 from warnings import catch_warnings, simplefilter
 
 import torch
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from torch.optim import Optimizer
 
 from lrexp.config.baselines import BaselineContext, find_baselines
@@ -64,6 +64,9 @@ def prepare(
     prepared = cache.tasks[task_key]
     prepared.origin = _origin(task_node, request)
     cfg, config, spec = with_own_settings(cfg, config, spec, prepared.objective.own)
+    if prepared.objective.own is not None:
+        for overrides in folder.path.glob("*/overrides.yaml"):  # beside the config that Hydra has saved
+            OmegaConf.save(cfg, overrides.with_name("config.yaml"))
     _check_metric(config, prepared)
     cfg = with_length(cfg, config.length(prepared.train_rows))
     optimizer_node, schedule = group_node(cfg, "optimizer"), group_node(cfg, "schedule")

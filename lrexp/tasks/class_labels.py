@@ -45,7 +45,9 @@ def class_names(labels: Sequence[str], source: Mapping[str, object]) -> list[str
         )
     spellings: dict[str, str] = {}
     for name in names:
-        if (other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)) != name:
+        if (
+            other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip(".,;"), name)
+        ) != name:
             raise SettingError(source, f"give the labels {other} and {name}. Spell each class in one way.")
     return sorted(numbers, key=numbers.__getitem__) if are_numbers else sorted(names)
 

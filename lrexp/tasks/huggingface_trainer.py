@@ -74,9 +74,8 @@ def task_arguments(original: Any) -> dict[str, Any]:
             left_out.append("A job is scored at its last step, in place of load_best_model_at_end.")
 
     def val_batches() -> Iterator[tuple[Batch, int]]:
-        from transformers.trainer_pt_utils import find_batch_size
-
-        return ((batch, find_batch_size(batch) or 1) for batch in val_loader)
+        rows_of = sys.modules["transformers.trainer_pt_utils"].find_batch_size
+        return ((batch, rows_of(batch) or 1) for batch in val_loader)
 
     own = OwnSetup(WHOSE, settings if batches else {}, batches, optimizer, val_batches, left_out)
     return {
@@ -193,8 +192,8 @@ class TrainerObjective(Objective):
 
     def tracked(self) -> Mapping[str, object]:
         # The last are TRL's, for its log.
-        records = ("current_gradient_accumulation_steps", "model_preparation_time", "_gen_kwargs")
-        records += ("gather_function", "_metrics", "_total_train_tokens")
+        records = ["current_gradient_accumulation_steps", "model_preparation_time", "_gen_kwargs"]
+        records += ["gather_function", "_metrics", "_total_train_tokens"]
         return {f"trainer.{name}": each for name, each in vars(self._trainer).items() if name not in records}
 
     def untracked(self) -> Sequence[object]:

@@ -94,7 +94,7 @@ class OwnOptimizer:
 
     def _value(self, key: str) -> Any:
         """The highest weight decay. Of any other key, the value that all groups have, or else the default."""
-        found = [self.real.param_groups[index].get(key) for index in self._used]
+        found: list[Any] = [self.real.param_groups[index].get(key) for index in self._used]
         if key == "weight_decay" and None not in found:
             return max(found)
         is_shared = key not in self._scheduled and all(each == found[0] for each in found)

@@ -11,7 +11,7 @@ def read_text(key: str, path: str, encoding: str | None) -> str:
     data = Path(path).expanduser().read_bytes()
     used = encoding or json.detect_encoding(data)
     not_text = SettingError(
-        {key: path}, "is not plain text, and may be compressed or a workbook. Save it as UTF-8."
+        {key: path}, "is not plain text: it has NUL bytes, as an archive or a workbook has. Save it as UTF-8."
     )
     try:
         text = data.decode(used)

@@ -106,7 +106,7 @@ def _delimited(text: str, text_column: str, default: str) -> Table:
     above, delimiter = _find_header(list(islice(_lines(text), TITLE_LINES)), text_column, default)
 
     def rows(quoted: bool) -> Iterator[tuple[int, list[str]]]:
-        quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
         lines = islice(_lines(text), above, None)
         reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
         number = above + 1
@@ -178,7 +178,9 @@ def _has_csv_quotes(rows: Any, delimiter: str) -> bool:
     except ValueError:
         return False
     # Both ways give full rows. CSV's quotes may hide whole lines in one cell.
-    if spanning := next((number for number, cells in rows(True) if "\n" in "".join(cells)), None):
+    spanning, cell = next(((n, cell) for n, cells in rows(True) for cell in cells if "\n" in cell), (0, ""))
+    # In prose a comma has a space after it.
+    if spanning and (delimiter == "\t" or f"{delimiter} " not in cell.partition("\n")[0]):
         if delimiter == "\t" and len(header) > 1:
             return False
         if len(header) > 1 or delimiter == "\t":

@@ -25,7 +25,7 @@ class EpochSampler:
 
     def __init__(self, own: OwnBatches, random: randomness.RandomState) -> None:
         self.own, self._first = own, random
-        self._samplers = [own.batch_sampler, getattr(own.batch_sampler, "sampler", None)]
+        self._samplers: list[Any] = [own.batch_sampler, getattr(own.batch_sampler, "sampler", None)]
         generators = (own.generator, *(getattr(each, "generator", None) for each in self._samplers))
         self._generators = [
             (each, each.get_state()) for each in generators if isinstance(each, torch.Generator)

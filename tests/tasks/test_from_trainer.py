@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from pytest import approx
 
 import lrexp
@@ -72,7 +73,9 @@ def test_without_overrides_it_trains_as_the_trainer_does(run, task, keys):
 
 
 def test_the_stored_config_has_the_values_that_were_used(run, task):
-    stored = run(*task(max_steps=3, **THREE)).json("origin.json")
+    ours = run(*task(max_steps=3, **THREE))
+    stored = ours.json("origin.json")
+    assert yaml.safe_load((ours.path / ".hydra/config.yaml").read_text()) == stored["config"]
     expected = {"lr": 0.01, "steps": 3, "epochs": None, "batch_size": 4, "val_batch_size": 3, "accumulate": 3}
     assert stored["config"].items() >= (expected | {"clip_norm": 0.5, "seed": 42}).items()
     optimizer = {"name": "torch.optim.adamw.AdamW", "weight_decay": 0.5, "betas": [0.9, 0.9]}
@@ -128,6 +131,32 @@ def test_a_resumed_sweep_keeps_its_finished_jobs(run, task):
     more = run(f"resume={sweep.path}", "lr=1e-3,1e-2,1e-1")
     assert more.job(1).json()["seconds"] == sweep.job(1).json()["seconds"]
     assert_trains_as(more.job(2), max_steps=3, learning_rate=0.1)
+
+
+def test_a_job_that_a_stopped_sweep_did_not_start_gets_the_trainers_settings(run, task, monkeypatch):
+    words, mine = task(max_steps=3), import_module("mine")
+    new_trainer = mine.new_trainer
+
+    def stopping(**keys):
+        if Path("run0/0/checkpoint.pt").exists():
+            raise KeyboardInterrupt
+        return new_trainer(**keys)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mine, "new_trainer", stopping)
+        sweep = run("-m", *words, "lr=1e-3,1e-2,1e-1", status=130)
+    resumed = run(f"resume={sweep.path}")
+    assert resumed.job(0).json()["seconds"] == sweep.job(0).json()["seconds"]
+    assert_trains_as(resumed.job(2), max_steps=3, learning_rate=0.1)
+
+
+def test_the_seed_reaches_a_trainer_whose_library_is_imported_in_the_build(task, spawn, own, tmp_path):
+    pytest.importorskip("trl")
+    (tmp_path / "late.py").write_text("def build():\n    import mine\n    return mine.build(kind='sft')")
+    flag = own((tmp_path / "mine.py").read_text(), task_late="_target_: late.build")
+    saved = torch.load(spawn(flag, "task=late", "seed=5", "steps=1").path / "checkpoint.pt")["model"]
+    name, weight = next(iter(saved.items()))
+    assert weight.equal(import_module("mine").new_trainer("sft", seed=5).model.state_dict()[name])
 
 
 def test_jobs_share_steps_unless_the_loss_reads_the_length(run, task):

@@ -71,7 +71,9 @@ def test_a_quote_in_a_tsv_file_is_part_of_its_text(read, texts):
 
 
 @pytest.mark.parametrize("dialect", ["excel", "excel-tab", "unix"])
-@pytest.mark.parametrize("texts", [['"Great" film', "dull"], ["two\nlines", 'a\ttab, and a "quote']])
+@pytest.mark.parametrize(
+    "texts", [['"Great" film', "dull"], ["Good, long\nfilm", "dull"], ["two\nlines", 'a\ttab, and a "quote']]
+)
 def test_what_the_csv_module_writes_is_read_back(read, dialect, texts):
     file = io.StringIO()
     csv.writer(file, dialect).writerows([("text", "label"), *zip(texts, "ab", strict=True)])
@@ -148,6 +150,7 @@ def test_numbers_are_classes_in_order_of_value():
         (["a", "a"], "every row the label a"),
         (["1", "0.5"], "such as 0.5, and task=hf only classifies"),
         (["1", "0", "n/a"], "the label n/a among numbers"),
+        (["bad", "good", "bad."], "the labels bad and bad."),
         (["Yes", "no", "yes"], "the labels Yes and yes"),
         (list(map(str, range(30))), "30 different labels to 30 rows"),
     ],

@@ -143,7 +143,7 @@ class LightningObjective(Objective):
         if (share := self._share) != 1:
             # Lightning divides by `accumulate` even in an epoch's last update. Its loss is still the mean.
             loss = loss.clone()
-            loss.register_hook(lambda gradient: gradient * share)  # type: ignore[no-untyped-call]
+            loss.register_hook(lambda gradient: gradient * share)
         return loss
 
     def _finish_batch(self) -> None:
