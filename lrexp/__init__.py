@@ -33,6 +33,7 @@ __all__ = [
     "register",
     "sweep",
     "translate",
+    "watch",
 ]
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from lrexp.api import check, sweep, translate
     from lrexp.config.lightning import for_lightning
     from lrexp.config.register import register
+    from lrexp.programs.in_process import watch
     from lrexp.report.figures import plot
     from lrexp.schedulers import (
         WSD,
@@ -72,6 +74,7 @@ else:
         "translate": "api",
         "record": "stepping.recording",
         "register": "config.register",
+        "watch": "programs.in_process",
     }
 
     def __getattr__(name: str) -> object:

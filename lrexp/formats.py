@@ -51,6 +51,9 @@ BASELINE_NOTES = Format()  # baselines.json, whose number also covers baselines.
 PROGRAM_RECORD = Format()  # program.json
 CHECKPOINT = Format()  # checkpoint.pt and stable.pt
 
+# The folder of `lrexp watch`
+WATCH = Format()  # watch.json
+
 # A sweep's folder
 SWEEP_SPEC = Format()  # sweep.json
 VERDICT = Format()  # verdict.json

@@ -12,12 +12,13 @@ ROOT = Path(__file__).parents[1]
 HEAVY = {"hydra", "matplotlib", "numpy", "omegaconf", "scipy", "torch"}
 # The heavy libraries that a package may load when all of its modules are imported
 ALLOWED = {
-    "lrexp lrexp.curves lrexp.probe": set(),
+    "lrexp lrexp.curves": set(),
     "lrexp.analysis lrexp.readers lrexp.store lrexp.sweeps lrexp.programs": {"numpy", "scipy"},
     "lrexp.__main__ lrexp.cli.check lrexp.cli.diff lrexp.cli.report lrexp.cli.translate": {"numpy", "scipy"},
+    "lrexp.translation": {"numpy", "scipy"},
     "lrexp.report": {"matplotlib", "numpy", "scipy"},
     "lrexp.stepping lrexp.schedulers lrexp.compat lrexp.tasks lrexp.training": {"numpy", "torch"},
-    "lrexp.execution": {"numpy", "torch"},
+    "lrexp.execution lrexp.probe": {"numpy", "torch"},
     "lrexp.config lrexp.launch": {"hydra", "numpy", "omegaconf", "torch"},
     # Without torch, so that --help and most bad input are answered at once
     "lrexp.cli lrexp.run": {"hydra", "numpy", "omegaconf"},

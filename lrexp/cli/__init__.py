@@ -1,3 +1,3 @@
 """The commands of `lrexp`, a module for each."""
 
-COMMANDS = ("run", "check", "diff", "translate", "report")
+COMMANDS = ("run", "watch", "check", "diff", "translate", "report")

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from lrexp.cli import options
 from lrexp.cli.output import CLEAN, say
+from lrexp.cli.report_file import writing_page
 from lrexp.errors import InputError
+from lrexp.readers.logs.watch import is_watch
 from lrexp.readers.sources import load
 from lrexp.store.commands import shown_path
 from lrexp.store.locks import locked
@@ -56,6 +58,8 @@ def run(arguments: argparse.Namespace) -> int:
     from lrexp.report.sweep_results import write_sweep_results
 
     folders = list(dict.fromkeys(folder.resolve() for folder in arguments.folders))
+    if len(folders) == 1 and is_watch(folders[0]) and (arguments.out or folders[0]).resolve() == folders[0]:
+        return _rewrite_watch_page(folders[0])
     sweep = _read(folders, arguments)
     if not sweep.jobs:
         raise InputError(f"{' and '.join(map(str, arguments.folders))} holds no job: none was started.")
@@ -76,6 +80,15 @@ def run(arguments: argparse.Namespace) -> int:
                 raise InputError(f"{out} holds no trace to report on: its run was cut off, or never trained.")
     except OSError as error:
         raise InputError(str(error)) from error
+    return CLEAN
+
+
+def _rewrite_watch_page(folder: Path) -> int:
+    """Needs no lock, so that it also shows a run that is still going."""
+    from lrexp.programs.watch_folder import WatchFolder
+
+    with writing_page(folder / REPORT):
+        say(f"Report: {shown_path(WatchFolder(folder).rewrite_page())}")
     return CLEAN
 
 

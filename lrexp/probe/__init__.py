@@ -16,7 +16,7 @@ RELEASE = "release"
 # Written by each process that trains. Events are lines of JSON, and come before the rates that they concern.
 EVENTS = ".events"
 RATES = ".rates"
+# An empty file, for a process that can no longer write an event
+FAILED = ".failed"
 # One group's rate at one update: the optimizer's number, how many of its groups follow, and the rate
 RECORD = "<iid"
-# Shared by the processes, and kept from one launch to the next: a line for each save of an optimizer's state
-SAVES = "saves.jsonl"

@@ -19,8 +19,8 @@ from typing import Any, cast
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from . import SETTINGS
-from .optimizers import Track, Tracks, find_start, note_save, own_rate, share_weights
+from . import FAILED, SETTINGS
+from .optimizers import Track, Tracks, find_start, fingerprint, note_save, own_rate, share_weights
 from .patches import Listener, Patches, watched_instances
 from .review import Reviewer
 from .setting import Change, RateSetter, restore
@@ -158,17 +158,19 @@ class Probe:
             self.writer.event("failed", message=message)
         except Exception:
             with suppress(Exception):
+                Path(f"{self.writer.stem}{FAILED}").touch()
+            with suppress(Exception):
                 print(f"lrexp: the trace ends here, and the program goes on. {message}", file=sys.stderr)
 
     def _after_init(self, optimizer: Any, *_: Any) -> None:
-        self.tracks.of(optimizer)
+        self.tracks.of(optimizer, new=True)
         self.hook()
 
     def _after_save(self, optimizer: Any, *_: Any) -> None:
         track = self.tracks.of(optimizer).track
-        if track is not None and track.updates and self.writer.first_on_its_machine:
+        if track is not None and track.updates and self.settings.get("saves") and not self.writer.rank:
             self.write_waiting()
-            note_save(optimizer, track, self.folder)
+            note_save(optimizer, track, self.settings["saves"])
             self.writer.event("saved", optimizer=track.number, updates=track.updates)
 
     def _before_scaled_step(self, scaler: Any) -> None:
@@ -185,7 +187,7 @@ class Probe:
             watched.skipped += 1
         else:
             watched.track.attempts += 1
-            self.writer.event("skipped", optimizer=watched.track.number, count=1)
+            self.writer.event("skipped", optimizer=watched.track.number, after=watched.track.updates, count=1)
 
     def _watch_deepspeed(self) -> None:
         """ZeRO steps its optimizer once for each group or shard, so its own `step` is the update."""
@@ -256,7 +258,8 @@ class Probe:
                 return None
         track = self.tracks.assign(optimizer)
         if not track.attempts:
-            track.start, track.resumed = find_start(optimizer, self.folder)
+            track.first_mark = fingerprint(optimizer)
+            track.start, track.resumed = find_start(optimizer, track.first_mark, self.settings.get("saves"))
         return track
 
     def _set(self, step: Step, steps: list[Step]) -> None:
@@ -345,7 +348,7 @@ class Probe:
         for track, rates, overflow in waiting:
             if overflow is not None and float(overflow):
                 track.updates -= 1
-                self.writer.event("skipped", optimizer=track.number, count=1)
+                self.writer.event("skipped", optimizer=track.number, after=track.updates, count=1)
             else:
                 self.writer.rates(track.number, [0.0 if rate is None else float(rate) for rate in rates])
 
@@ -361,7 +364,7 @@ class Probe:
         )
         if skipped:
             track.attempts += skipped
-            self.writer.event("skipped", optimizer=track.number, count=skipped)
+            self.writer.event("skipped", optimizer=track.number, after=track.updates, count=skipped)
         self.reviewer.begin(track, skipped)
 
 

@@ -11,8 +11,6 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from . import SAVES
-
 # Keys of a parameter group that mark an optimizer whose `lr` is not the whole story
 OWN_RATE_KEYS = {
     "weight_lr_power": "is schedule-free: it warms up and averages its weights by itself",
@@ -35,6 +33,8 @@ class Track:
         # The step of its first update, which is above 0 after a checkpoint
         self.start = 0
         self.resumed = False
+        # The fingerprint of its weights before its first update
+        self.first_mark: str | None = None
         self.updates = 0
         # Its updates and those that a gradient scaler skipped, which is what a training loop counts
         self.attempts = 0
@@ -67,10 +67,11 @@ class Tracks:
         self.watched: dict[int, Watched] = {}
         self._owners: dict[tuple[int, Any], Track] = {}
 
-    def of(self, optimizer: Any) -> Watched:
+    def of(self, optimizer: Any, new: bool = False) -> Watched:
+        """What is known of an optimizer. One that is not `new` counts as built before the first update."""
         key = id(optimizer)
         if key not in self.watched:
-            self.watched[key] = Watched(self.updates)
+            self.watched[key] = Watched(self.updates if new else 0)
             weakref.finalize(optimizer, self.watched.pop, key, None).atexit = False
         return self.watched[key]
 
@@ -149,12 +150,12 @@ def fingerprint(optimizer: Any) -> str | None:
     return repr([weight.detach().reshape(-1)[-4:].tolist() for weight in (plain[0], plain[-1])])
 
 
-def find_start(optimizer: Any, folder: Path) -> tuple[int, bool]:
+def find_start(optimizer: Any, mark: str | None, saves_file: str | None) -> tuple[int, bool]:
     """The step at which a new track starts, and whether the optimizer comes from a checkpoint."""
-    counted, mark = counted_steps(optimizer), fingerprint(optimizer)
-    if mark is not None and (counted or counted is None):
-        with suppress(OSError):
-            saves = map(json.loads, (folder / SAVES).read_text().splitlines())
+    counted = counted_steps(optimizer)
+    if saves_file and mark is not None and counted != 0:
+        with suppress(OSError, ValueError):
+            saves = map(json.loads, Path(saves_file).read_text().splitlines())
             # Weights that are as they were at a save of this optimizer, whose state need not count steps
             step = max((step for known, count, step in saves if (known, count) == (mark, counted)), default=0)
             if step:
@@ -165,11 +166,12 @@ def find_start(optimizer: Any, folder: Path) -> tuple[int, bool]:
     return 0, any(type(buffer) is torch.Tensor and bool(buffer.any()) for buffer in buffers)
 
 
-def note_save(optimizer: Any, track: Track, folder: Path) -> None:
+def note_save(optimizer: Any, track: Track, saves_file: str) -> None:
     """Records the step at which the optimizer's state is saved, for `find_start` in a later process."""
-    line = json.dumps([fingerprint(optimizer), counted_steps(optimizer), track.start + track.updates])
-    with (folder / SAVES).open("a") as file:
-        file.write(line + "\n")
+    mark = fingerprint(optimizer)
+    if mark != track.first_mark:  # or a run that starts anew with the same seed would match it
+        with Path(saves_file).open("a") as file:
+            file.write(json.dumps([mark, counted_steps(optimizer), track.start + track.updates]) + "\n")
 
 
 def own_rate(optimizer: Any) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 import time
 import weakref
@@ -250,7 +251,7 @@ class Reviewer:
                 if (
                     history.track is None
                     and since is not None
-                    and self._tracks.updates - since >= FIRST_STEPS
+                    and self._tracks.updates - since >= FIRST_STEPS // 2
                 ):
                     say(why="other-optimizer", scheduler=type(history.scheduler()).__name__)
             return
@@ -286,6 +287,8 @@ class Reviewer:
                 self._answered(track, progress)
             return
         paces = self._paces(track, progress, histories)
+        if not paces and progress.speeds is None:
+            self._say(track, "awaiting-pace")
         speeds = {(id(pace.scheduler), pace.method): float(pace.count / pace.period) for pace in paces}
         if (
             not paces
@@ -314,6 +317,13 @@ class Reviewer:
         except OSError as error:
             report(why="fork", error=error.strerror)
         self._answered(track, progress)
+
+    def end_look_aheads(self) -> None:
+        """Ends and collects the forks, in a process that lives on without the probe."""
+        for pid in self._children:
+            if not _has_exited(pid, os.WNOHANG):
+                os.kill(pid, signal.SIGKILL)
+                _has_exited(pid, 0)
 
     def _obstacle(self, histories: list[History]) -> str | None:
         """Why no pace would allow a look ahead."""
@@ -356,6 +366,7 @@ class Reviewer:
         if all(each.answered for _, each in others):
             for pid in self._children:
                 _has_exited(pid, 0)
+            self._children.clear()
             self._say(track, "previewed")
             deadline = time.monotonic() + PAUSE_SECONDS
             while time.monotonic() < deadline and not (self._probe.folder / RELEASE).exists():

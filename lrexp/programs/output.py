@@ -23,14 +23,13 @@ class Output:
     def __init__(
         self, path: Path, command: Sequence[str], echo: bool, on_line: Callable[[str], None] | None
     ) -> None:
-        self._file = path.open("ab", buffering=0)
+        self._path, self._file = path, path.open("ab", buffering=0)
         self._command = command
         self._on_line = on_line
         self._lock = threading.Lock()
         # Why the file is incomplete
         self.error: OSError | None = None
-        # Whether the last thing on lrexp's standard error is an unfinished line, such as a progress bar
-        self.mid_line = False
+        self._mid_line = False
         self._passing_on = 0
         # One channel for both keeps their order.
         targets = [None] if not echo else [STDERR] if _same_file(STDOUT, STDERR) else [STDOUT, STDERR]
@@ -50,13 +49,33 @@ class Output:
 
     def resize(self) -> None:
         """Gives the program's terminals the size of lrexp's."""
-        for source, _, target in self._channels:
-            if target is not None and os.isatty(source):
+        for (source, _, target), thread in zip(self._channels, self._threads, strict=True):
+            if target is not None and (thread.ident is None or thread.is_alive()) and os.isatty(source):
                 import fcntl
                 import termios
 
                 with suppress(OSError):
                     fcntl.ioctl(source, termios.TIOCSWINSZ, fcntl.ioctl(target, termios.TIOCGWINSZ, bytes(8)))
+
+    def take_open_line(self) -> bool:
+        """True, once, if the program has left a line on standard error unfinished, such as a progress bar."""
+        mid_line, self._mid_line = self._mid_line, False
+        return mid_line
+
+    def move_to(self, path: Path) -> None:
+        """Moves what has been written so far to the end of another file, and goes on there."""
+        with self._lock:
+            if path == self._path:
+                return
+            closed = self._file.closed
+            first, self._file = self._file, path.open("ab", buffering=0)
+            first.close()
+            self._keep(self._path.read_bytes())
+            if self.error is None:
+                self._path.unlink()
+            self._path = path
+            if closed:
+                self._file.close()
 
     def finish(self, seconds: float) -> None:
         """Waits for the rest of the output. A daemon that the program has left may never close it."""
@@ -95,7 +114,7 @@ class Output:
 
     def _pass_on(self, chunk: bytes, target: int) -> None:
         if target == STDERR:
-            self.mid_line = not chunk.endswith(b"\n")
+            self._mid_line = not chunk.endswith(b"\n")
         self._passing_on += 1
         with suppress(OSError):  # The reader has gone, as under `| head`.
             while chunk:

@@ -25,18 +25,14 @@ class Rates:
     def __init__(self) -> None:
         self._table = np.zeros((0, 0))
         self.count = 0
-        # The groups that every update has
-        self.lasting = 0
 
     @property
     def values(self) -> Floats:
         return self._table[:, : self.count]
 
-    def extend(self, rates: Floats, lasting: int | None = None) -> None:
+    def extend(self, rates: Floats) -> None:
         if not rates.size:
             return
-        lasting = len(rates) if lasting is None else lasting
-        self.lasting = min(self.lasting, lasting) if self.count else lasting
         end = self.count + rates.shape[1]
         if len(rates) > len(self._table) or end > self._table.shape[1]:
             table = np.zeros((max(len(rates), len(self._table)), end + end // 2))
@@ -79,7 +75,7 @@ class OptimizerRates:
     # How it chooses a step size beyond `lr`, as the end of a sentence
     own_rate: str | None = None
     # The steps that a gradient scaler has skipped
-    skipped: int = 0
+    skips: list[int] = field(default_factory=list)
     # The kind of `Trainer` that runs it, and the steps that it states
     trainer: str | None = None
     length: int | None = None
@@ -89,6 +85,7 @@ class OptimizerRates:
     unstepped: Event | None = None
     idle: Event | None = None
     look_ahead: LookAhead | None = None
+    awaiting_pace: bool = False
     looking_ahead: bool = False
     no_look_ahead: Event | None = None
 
@@ -135,6 +132,8 @@ class Process:
                 for line in file.read().split(b"\n")[:-1]:
                     self._events_read += len(line) + 1
                     self._apply(json.loads(line))
+        if self.failure is None and self._events.with_suffix(probe.FAILED).exists():
+            self.failure = "The probe cannot write its files, as on a full disk."
         while count := min((size - self._rates_read) // RECORD.itemsize, RECORDS_AT_ONCE):
             records = np.fromfile(self._rates, RECORD, count, offset=self._rates_read)
             ends = np.flatnonzero(records["following"] == 0)
@@ -149,7 +148,7 @@ class Process:
             groups = np.diff(np.flatnonzero(own["following"] == 0), prepend=-1)
             table = np.zeros((len(groups), groups.max()))
             table[np.arange(groups.max()) < groups[:, None]] = own["rate"]
-            self.optimizers[number].rates.extend(table.T, int(groups.min()))
+            self.optimizers[number].rates.extend(table.T)
 
     def _apply(self, event: Event) -> None:
         name = event["event"]
@@ -176,7 +175,7 @@ class Process:
             case "trainer":
                 optimizer.trainer, optimizer.length = event["kind"], event["length"]
             case "skipped":
-                optimizer.skipped += event["count"]
+                optimizer.skips += [optimizer.start + event["after"] + len(optimizer.skips)] * event["count"]
             case "saved":
                 optimizer.saved_at = event["updates"]
             case "unstepped":
@@ -185,6 +184,8 @@ class Process:
                 optimizer.idle = event
             case "stepped":
                 optimizer.unstepped = optimizer.idle = None
+            case "awaiting-pace":
+                optimizer.awaiting_pace = True
             case "looking-ahead":
                 optimizer.looking_ahead = True
             case "no-look-ahead" | "looked-ahead" if "why" in event:

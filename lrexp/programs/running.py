@@ -77,7 +77,7 @@ class Program:
     """A running command. If lrexp is killed before `close`, every process of the command is killed too.
 
     Args:
-        folder: Where `output.log` is written.
+        log: The file to which its output is appended.
         probe_folder: What `prepare_probe` returned.
         env: Variables besides lrexp's own.
         on_line: Is called, in another thread, with each line that the command prints.
@@ -88,7 +88,7 @@ class Program:
     def __init__(
         self,
         command: Sequence[str],
-        folder: Path,
+        log: Path,
         probe_folder: Path,
         *,
         env: Mapping[str, str] | None = None,
@@ -102,9 +102,9 @@ class Program:
         require_command(command, cwd, variables)
         self._mark = probe.VARIABLE, str(probe_folder)
         try:
-            self.output = Output(folder / OUTPUT, command, echo, on_line)
+            self.output = Output(log, command, echo, on_line)
         except OSError as error:
-            raise WriteError(error.errno, error.strerror, str(folder / OUTPUT)) from error
+            raise WriteError(error.errno, error.strerror, str(log)) from error
         self._guard = subprocess.Popen(
             [sys.executable, guard.__file__, *self._mark],
             stdin=subprocess.PIPE,
@@ -207,7 +207,7 @@ def run_program(
     try:
         (folder / OUTPUT).unlink(missing_ok=True)
         program = Program(
-            command, folder, place, env=env, cwd=cwd, on_line=on_line, echo=echo, own_session=True
+            command, folder / OUTPUT, place, env=env, cwd=cwd, on_line=on_line, echo=echo, own_session=True
         )
         recording = Recording(place)
         try:

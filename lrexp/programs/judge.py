@@ -1,0 +1,154 @@
+"""Checks one watched trace and its look ahead, and prints each fault once."""
+
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+
+from lrexp.analysis.check import Check, check
+from lrexp.analysis.expectations import Expected
+from lrexp.analysis.rules import Finding
+from lrexp.programs import wording
+from lrexp.programs.options import Options
+from lrexp.programs.printer import Printer
+from lrexp.programs.recording import LookAhead, Recording
+from lrexp.programs.traces import WatchedTrace
+from lrexp.programs.watch_folder import numbered
+from lrexp.readers.logs.watch import SOURCE
+from lrexp.report import check_wording
+from lrexp.report.terminal_plot import terminal_plot
+from lrexp.store.run_folder import TRACE
+from lrexp.trace import RateLog, Trace
+
+# Between two checks of a trace lie at least so many seconds, and so many times what the last one took.
+CHECK_SECONDS, CHECK_PAUSE = 0.1, 25
+
+
+class Judge:
+    """What has been found and said of one trace."""
+
+    def __init__(
+        self, watched: WatchedTrace, recording: Recording, options: Options, printer: Printer
+    ) -> None:
+        self.watched = watched
+        self._recording, self._options, self._printer = recording, options, printer
+        # The trace's place among those of the program. `--expect` and `--steps` are about the first.
+        self.index = 0
+        # The last look ahead, and the check of its curve
+        self.ahead: LookAhead | None = None
+        self.foreseen: Check | None = None
+        # The warnings and errors that have been printed
+        self.faults: list[Finding] = []
+        self._said: set[str] = set()
+        self._checked, self._next_check = 0, 0.0
+
+    @property
+    def prefix(self) -> str:
+        """What a line about this trace begins with."""
+        return f"{numbered(TRACE, self.index)} ({self.watched.optimizer.kind}): " if self.index else ""
+
+    def length(self, ended: bool) -> int | None:
+        """The updates that the run is to have."""
+        optimizer = self.watched.optimizer
+        stated = (None if self.index else self._options.steps) or optimizer.length
+        if stated is not None:
+            return max(stated - len(optimizer.skips), self.watched.done)
+        return self.watched.done if ended else None
+
+    def has_ended(self, exited: bool) -> bool:
+        """True if the program has `exited` in order, and not at a checkpoint from which it may be resumed."""
+        optimizer, length = self.watched.optimizer, self.length(ended=False)
+        may_go_on = not self._options.expect if length is None else self.watched.done < length
+        return exited and not (may_go_on and optimizer.saved_at == optimizer.rates.count)
+
+    def observed(self, exited: bool) -> list[Finding]:
+        """The findings that the rates so far do not show: the probe's, and those of the look ahead."""
+        found, difference = wording.observed(self.watched.optimizer, exited), self._recording.difference
+        if difference is not None and difference.optimizer is self.watched.optimizer:
+            found.append(wording.ranks_differ(difference))
+        if self.foreseen is not None and self.watched.departed_at is None and not self.has_ended(exited):
+            ahead = (*self.foreseen.findings, *self.foreseen.ignored)
+            found += [each for each in ahead if each.severity != "note"]
+        return found
+
+    def check_look_ahead(self) -> None:
+        """Shows and checks a new look ahead, or says why there is none."""
+        watched, optimizer = self.watched, self.watched.optimizer
+        watched.compare_with_look_ahead()
+        if optimizer.look_ahead is not self.ahead:
+            self.ahead, self.foreseen, preview = optimizer.look_ahead, None, watched.preview()
+            if self.ahead is not None and preview is not None:
+                self._show(self.ahead, preview)
+        if self.ahead is None and not optimizer.unstepped:
+            if optimizer.no_look_ahead:
+                self._printer.say_once(self.prefix + wording.no_look_ahead(optimizer.no_look_ahead))
+            elif optimizer.awaiting_pace and self._options.preview:
+                self._printer.say_once(self.prefix + wording.AWAITING_PACE)
+        if watched.departed_at is not None:
+            self._printer.say_once(self.prefix + wording.DEPARTED.format(step=watched.departed_at))
+
+    def _show(self, ahead: LookAhead, preview: Trace) -> None:
+        cut_short = ahead.error is not None
+        log = self._log(preview, not cut_short, wording.scheduler_error(ahead))
+        found = self.foreseen = self._check(log, partial=cut_short)
+        hurried = wording.hurried(ahead, None if found.fit is None else found.fit.warmup)
+        columns = max(min(shutil.get_terminal_size().columns - 16, 60), 20)
+        braille = "utf" in (getattr(sys.stderr, "encoding", None) or "utf-8").lower()
+        self._printer.say(
+            self.prefix + wording.look_ahead(ahead, found),
+            " ".join(filter(None, [wording.paces(ahead), hurried])),
+            terminal_plot(preview.steps, found.log.trace.rates[0], columns, braille),
+        )
+        if self.watched.departed_at is None:
+            self.report(found.findings, foreseen_from=ahead.start)
+
+    def check_updates(self, rivals: int) -> None:
+        """Checks the run so far, if that is due. `rivals` traces share the time for it."""
+        watched = self.watched
+        self.report(self.observed(exited=False))
+        if watched.done == self._checked or time.monotonic() < self._next_check or watched.follows_look_ahead:
+            return
+        started = time.thread_time()
+        trace = replace(watched.trace(), length=self.length(ended=False))
+        self.report(self._check(self._log(trace, False, ()), partial=True).findings)
+        pause = max(CHECK_SECONDS, (time.thread_time() - started) * CHECK_PAUSE * rivals)
+        self._checked, self._next_check = watched.done, time.monotonic() + pause
+
+    def check_at_end(self, exited: bool, observed: Sequence[Finding]) -> Check:
+        ended = self.has_ended(exited)
+        trace = replace(self.watched.trace(), length=self.length(ended))
+        return self._check(self._log(trace, ended, observed), partial=not ended)
+
+    def _log(self, trace: Trace, ended: bool, observed: Sequence[Finding]) -> RateLog:
+        log = RateLog.of(trace, SOURCE, ended=ended)
+        return replace(log, resumed_at=self.watched.resumed_at, observed=tuple(map(astuple, observed)))
+
+    def _check(self, log: RateLog, partial: bool) -> Check:
+        expected, ignore = Expected() if self.index else self._options.expected, self._options.ignore
+        skips = self.watched.optimizer.skips
+        # `--expect` counts the loop's steps, among which are those that a gradient scaler has skipped.
+        if skips and expected.total and self.watched.done + len(skips) <= expected.total:
+            expected = replace(expected, total=expected.total - len(skips))
+        found = check(log, expected, ignore, partial=partial)
+        if skips and expected.warmup and any(each.rule == "wrong-warmup" for each in found.findings):
+            shorter = expected.warmup - sum(step < expected.warmup for step in skips)
+            again = check(log, replace(expected, warmup=shorter), ignore, partial=partial)
+            return again if len(again.findings) < len(found.findings) else found
+        return found
+
+    def report(self, findings: Sequence[Finding], foreseen_from: int | None = None) -> None:
+        """Prints the warnings and errors that are new, and the note that `lr` is not the whole story."""
+        for finding in findings:
+            is_fault = finding.severity != "note"
+            if (is_fault or finding.rule == "own-rate") and finding.rule not in {
+                *self._said,
+                *self._options.ignore,
+            }:
+                self._said.add(finding.rule)
+                self.faults += [finding] * is_fault
+                to_come = foreseen_from is not None and (
+                    finding.step is None or finding.step >= foreseen_from
+                )
+                heading = check_wording.heading(finding, "step") + " (looking ahead)" * to_come
+                self._printer.say(self.prefix + heading, finding.message)
