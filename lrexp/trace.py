@@ -196,13 +196,10 @@ class RateLog:
         Nor is one that is added later, and has the rate 0 until then.
         """
         rates = np.nan_to_num(self.trace.rates, nan=0, posinf=0)
-        if len(rates) == 1 or self.warms_up_within_epochs:
-            return 0
-        joins = (rates.argmax(axis=1) == 0) & (rates[:, -1] == rates[0, -1]) & (rates[0, -1] > 0)
+        joins = (rates[:, -1] == rates[0, -1]) & (rates[0, -1] > 0) & (rates[0].argmax() > 0)
+        starts_high = (rates.argmax(axis=1) == 0) & (joins | self.warms_up_within_epochs)
         starts = np.where(rates.any(axis=1), (rates > 0).argmax(axis=1), rates.shape[1])
-        peaks = np.where(
-            (joins & (rates[0].argmax() > 0)) | (starts > starts.min() + 1), 0, rates.max(axis=1)
-        )
+        peaks = np.where(starts_high | (starts > starts.min() + 1), 0, rates.max(axis=1))
         return int(np.argmax(peaks >= peaks.max() * (1 - 1e-9)))
 
     def highest_first(self) -> "RateLog":

@@ -5,19 +5,19 @@ cause and the fix.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from lrexp.analysis.fitting.data import FitData
-from lrexp.analysis.fitting.fit import Fit
+from lrexp.analysis.fitting.fit import Fit, fit_piecewise
 from lrexp.analysis.fitting.least_squares import COSINE, Candidate, FittedCurve, fit_curve
 from lrexp.analysis.fitting.piecewise import Breakpoint, PiecewiseFit
 from lrexp.analysis.landmarks import Landmarks
 from lrexp.analysis.plural import pluralize
 from lrexp.analysis.progress import Progress
-from lrexp.trace import RateLog
+from lrexp.trace import Floats, RateLog
 
 Severity = Literal["error", "warning", "note"]
 TOO_FEW = "too-few-points"
@@ -130,6 +130,7 @@ def curve_faults(run: FittedRun) -> Iterator[Finding]:
     yield from _zero_start(log, piecewise)
     yield from _duplicate_peak(log, piecewise, run.fit)
     yield from _breakpoint_faults(piecewise)
+    yield from _breaks_in_other_groups(log, piecewise)
     yield from _cliff(log, piecewise)
     if all(each.kind != "rebound" for each in piecewise.breakpoints):
         yield from filter(
@@ -237,6 +238,27 @@ def _breakpoint_faults(piecewise: PiecewiseFit) -> Iterator[Finding]:
                 breakpoints[0].step,
                 message.format(before=breakpoints[0].before, after=breakpoints[0].after) + again,
             )
+
+
+def _breaks_in_other_groups(log: RateLog, piecewise: PiecewiseFit) -> Iterator[Finding]:
+    """The faulty breakpoints of groups whose rate rises after a fall where the first one's does not."""
+    trace = log.trace
+    if piecewise.breakpoints or log.warms_up_within_epochs:
+        return
+    for name, rates in zip(log.columns[1:], trace.rates[1:], strict=True):
+        # Not the first fall of a group that starts high and joins the warm-up
+        rates = np.where(np.arange(len(rates)) < trace.rates[0].argmax(), np.nan, rates)
+        if np.any(rates > 1.05 * np.fmin.accumulate(rates)) and not _keeps_ratio(rates, trace.rates[0]):
+            fitted = fit_piecewise(replace(trace, rates=rates[None], rounding=None))
+            found = [] if fitted is None else list(_breakpoint_faults(fitted))
+            yield from (replace(each, message=f"In {name}: {each.message}") for each in found)
+            if found:
+                return
+
+
+def _keeps_ratio(rates: Floats, first: Floats) -> bool:
+    known = ~np.isnan(rates)
+    return np.allclose(rates[known] * first.max(), first[known] * rates[known][0], rtol=0.05, atol=0)
 
 
 def _cliff(log: RateLog, piecewise: PiecewiseFit) -> Iterator[Finding]:

@@ -25,7 +25,7 @@ WINDOW = 2**18
 ARGUMENT_FILES = (
     "hparams.yaml", "args.yaml", "args.json", "opt.yaml", "hyp.yaml", "params.json", "training_args.json",
     "training_args.yaml", ".hydra/config.yaml", "config.yaml", "config.yml", "config.json",
-    "adapter_config.json",
+    "adapter_config.json", "config.py",
 )  # fmt: skip
 # The folders inside a run's own, whose logs are described by the files one level up
 INNER_FOLDER = re.compile(r"checkpoint-\d+|vis_data|tensorboard|tb|tb_logs|tf_logs|csv")
@@ -115,12 +115,16 @@ def argument_files(path: Path) -> list[Path]:
     folder = path if path.is_dir() else path.parent
     folders = [folder, folder.resolve().parent] if INNER_FOLDER.fullmatch(folder.resolve().name) else [folder]
     files = (each / name for each in folders for name in ARGUMENT_FILES)
+    # Any other config.py is a program's source.
+    files = (file for file in files if file.suffix != ".py" or file.parent.resolve().name == "vis_data")
     return [file for file in files if file != path and file.is_file() and 0 < file.stat().st_size <= WINDOW]
 
 
 def file_arguments(path: Path) -> dict[str, str]:
-    """The arguments in a JSON or YAML file."""
+    """The arguments in a JSON or YAML file, or in mmengine's `config.py`."""
     text = read_text(path)
+    if path.suffix == ".py":
+        return _listed_arguments(text)
     document = json.loads(text) if path.suffix == ".json" else yaml_text.nested(text)
     if not isinstance(document, dict):
         return {}
@@ -138,8 +142,16 @@ def printed_arguments(text: str) -> dict[str, str]:
     # A table has no such line, and no arguments. Nor has a JSON document.
     if end is None or re.match(r'\s*\[?\s*\{\s*\n\s*"', head):
         return {}
+    # mmcv's first row has its config as one JSON string.
+    return _listed_arguments(
+        head[:end].replace("\\n", "\n") if head.startswith('{"env_info"') else head[:end]
+    )
+
+
+def _listed_arguments(text: str) -> dict[str, str]:
+    """The arguments on any of the text's lines."""
     found: dict[str, dict[str, None]] = {}
-    for key, value in _pairs(head[:end].splitlines()):
+    for key, value in _pairs(text.splitlines()):
         found.setdefault(key.replace(" ", "_"), {})[value.strip("'\"")] = None
     return {key: AND.join(each) for key, each in found.items()}
 
@@ -191,7 +203,7 @@ def _with_progress(log: RateLog, tail: str) -> Stated:
 def _rows_left(rows: list[str]) -> float | None:
     """How many more rows the last ETA has time for. None without one, or if it is only an epoch's."""
     etas = [(_seconds(eta), EPOCH.search(row)) for row in rows[-500:] if (eta := ETA.search(row))]
-    if len(etas) < 3:
+    if len(etas) < 2:
         return None
     seconds = [each for each, _ in etas]
     epochs = [epoch and float(epoch[1]) for _, epoch in etas]

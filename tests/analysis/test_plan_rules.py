@@ -163,6 +163,18 @@ def test_the_peak_is_the_highest_groups():
     assert (found.fit.peak, found.log.columns) == (3e-4, ("lr_1", "lr"))
 
 
+def test_a_group_that_starts_high_and_joins_the_warmup_is_not_the_highest():
+    rates = np.array([cosine(s) for s in range(1000)])
+    biases = np.where(np.arange(1000) < 100, np.linspace(0.1, 3e-4 - 0.897, 1000), rates)
+    found = check(RateLog.of(Trace.from_start(np.stack([rates, biases]), 1000)))
+    assert (found.fit.peak, faults(found)) == (3e-4, [])
+
+
+def test_a_lower_group_that_rebounds():
+    rates = [[cosine(s, warmup=0), 1e-5 * (1 + math.cos(math.pi * s / 400))] for s in range(1000)]
+    assert faults(check(RateLog.of(Trace.from_start(np.transpose(rates), 1000)))) == [("rebound", 401)]
+
+
 def restarts(step):
     return cosine(step % 340, total=340, warmup=30)
 
