@@ -191,6 +191,8 @@ def _best(readers: Sequence[Kind], source: Source) -> Kind:
     for reader in sorted(readers, key=attrgetter("score"), reverse=True):
         if reader.detect(source):
             return reader
+    if untraceable := configs.untraceable(source):
+        raise NoRates(untraceable)
     # Printed lines may start with a dict, or with a line of JSON.
     is_printed = source.text.lstrip().startswith("{'") or str(source.json_error).startswith("Extra data")
     if source.json_error is not None and not is_printed:
@@ -209,7 +211,10 @@ def _refuse_unknown_object(log_format: LogFormat, source: Source) -> None:
     table = log_format.table(source)
     if table.kind != "json" and log_format.layout(table, source.column).counters.step is None:
         files = ", no ".join(name for name in FOLDER_LOGS if name.endswith(".json"))
-        raise NoRates(f"it is one JSON object, but no {files} and no {titles(CONFIG_SYSTEMS)} config")
+        raise NoRates(
+            f"it is one JSON object, but no {files} and no {titles(CONFIG_SYSTEMS)} config. "
+            f"If it is another program's config, lrexp cannot trace it. {configs.PREVIEW}"
+        )
 
 
 def _has_rates(column: str | None, names: Sequence[str]) -> bool:

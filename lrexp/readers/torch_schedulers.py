@@ -125,5 +125,7 @@ def stepped_rates(build: Callable[[Any], Any], lr: float, steps: int, groups: in
     # Whatever torch makes of arguments that do not fit, the real run would stop on it too.
     except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
         when = f"at step {len(rates) // groups:,}" if rates else "as it is built"
-        raise InputError(f"torch's scheduler fails {when}, with {type(error).__name__}: {error}") from error
+        advice = ". If the program passes that, add --set KEY=VALUE" if "missing" in str(error) else ""
+        cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
+        raise InputError(f"torch's scheduler fails {when}, with {cause}{advice}") from error
     return np.array(rates).reshape(steps, groups).T

@@ -1,28 +1,37 @@
 """The config systems, one file for each, and what they share: `--set`, `--steps` and the limit on length.
 
 Every subclass of `ConfigSystem` that a file here defines is found by itself. A config is traced with our own
-formulas, so its system is neither imported nor run.
+formulas or with torch's own classes, so its system is neither imported nor run.
 """
 
+import math
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import lru_cache
 from itertools import filterfalse, islice
 from typing import Any
 
+import hjson
 import numpy as np
 
 from lrexp.curves import values
 from lrexp.errors import IgnoredSetting, InputError, SettingError, suggest
-from lrexp.readers.parsing import console, shell, yaml_text
+from lrexp.readers.parsing import console, hydra_defaults, shell, yaml_text
 from lrexp.readers.parsing.names import pick
 from lrexp.readers.reader import Reader, Score
 from lrexp.readers.source import Source
 from lrexp.trace import Trace, TracedConfig, rate_column
 
+# A longer run is traced at every tenth step, or every hundredth, and so on.
 MAX_RATES = 10_000_000
+MAX_STEPS = 10**12
 # The value of a key that a config leaves open, which the user must then supply
-AUTO = "auto"
+AUTO = hydra_defaults.OPEN
+# The way out wherever a config does not determine its rates
+PREVIEW = "To see the rates of the program itself, run lrexp watch --preview -- COMMAND"
 
 Keys = dict[str, Any]
 # Step -> learning rate, for one parameter group
@@ -34,6 +43,16 @@ LOGGED = re.compile(
     r".*(?<![-\w$])(?:loss|step|global_step|iter|iteration|epoch)\W{1,4}\d",
     re.IGNORECASE,
 )
+CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg", ".conf", ".jsonnet", ".json5", ".py")
+SCRIPT_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch", ".pbs", ".bat")
+# A key or a flag that is about the learning rate
+RATE_KEY = re.compile(
+    r"""(?:^|[\s{,("'])-*([\w.-]*(?:lr0?|learning.rate|schedule?r?|optim(?:izer)?|warm.?up\w*))["']?"""
+    r"(?:[ \t]*[:=]|(?<=-lr|ate) )",
+    re.IGNORECASE | re.MULTILINE,
+)
+# A line that may be part of a config or of a launch script
+CONFIG_LIKE = re.compile(r"""\s*(?:$|[-#\[\]{})]|//|["']?[\w.-]+["']?\s*[:=]|.*(?: --?\w|\w=))""")
 
 
 @dataclass(frozen=True)
@@ -91,49 +110,42 @@ class ConfigSystem(Reader):
     peak_key: str
 
     def detect(self, source: Source) -> bool:
-        """True if the source is JSON or YAML with one of the `marks`."""
-        if isinstance(source.document, dict):
-            return any(key in source.document for key in self.marks)
-        text = config_text(source)
-        return source.json_error is None and yaml_text.has_key(text, self.marks) and not is_log(text)
+        """True if the source is JSON or YAML with one of the `marks` at its top level."""
+        config = top_level(source, self.marks)
+        return any(key in config and not isinstance(config[key], dict) for key in self.marks)
 
     def read(self, source: Source, supplied: Supplied) -> TracedConfig:
         """The rate of every step of a config that this system has detected."""
         resolved = self.resolve(source, supplied)
+        length = self.length(resolved.keys, supplied)
+        if length > MAX_STEPS:
+            raise SettingError({"steps": length}, f"is past the limit of {MAX_STEPS:,} steps to trace.")
         rates = {rate_column(group): rate for group, rate in enumerate(self.rates(resolved.keys))}
-        steps = self.length(resolved.keys, supplied)
         names = tuple(rates) if source.column is None else (pick(list(rates), source.column),)
-        if steps * len(names) > MAX_RATES:
-            raise SettingError(
-                {"steps": steps},
-                f"is past the limit of {MAX_RATES:,} rates to trace. Give fewer with --steps.",
-            )
-        traced = np.stack([np.fromiter(map(rates[name], range(steps)), np.float64, steps) for name in names])
+        count = length * len(names)
+        every = 1 if count <= MAX_RATES else 10 ** math.ceil(math.log10(10 * count / MAX_RATES))
+        steps = np.union1d(np.arange(0, length, every), [length - 1]) if every > 1 else np.arange(length)
+        traced = [np.fromiter(map(rates[name], map(int, steps)), np.float64, len(steps)) for name in names]
+        thinned = [f"It is so long that it is traced only every {every:,} steps."] * (every > 1)
         return TracedConfig(
             self.name,
-            Trace.from_start(traced, steps),
+            Trace(steps.astype(np.int64), np.stack(traced), length),
             names,
-            steps,
+            length,
             unit="epoch" if resolved.in_epochs else "step",
             steps_per_epoch=resolved.steps_per_epoch,
             range_test=resolved.range_test,
-            notes=(*resolved.notes, *resolved.warnings),
+            notes=(*resolved.notes, *thinned, *resolved.warnings),
             warnings=resolved.warnings,
             keys=resolved.keys,
             stated_peak=self.peak(resolved.keys) if len(names) == len(rates) else None,
+            stated_warmup=self.warmup(resolved.keys),
             ignored=tuple(self.ignored(resolved.keys)),
         )
 
-    def document(self, source: Source) -> Mapping[str, Any]:
-        """The config's top-level keys and values. Pass a value through `scalar` before using it."""
-        config = source.document if isinstance(source.document, dict) else yaml_text.top_level(source.text)
-        if not any(key in config for key in self.marks):
-            raise InputError(f"it has no rates: {self.title}'s keys are not at its top level")
-        return config
-
     def resolve(self, source: Source, supplied: Supplied) -> Resolved:
         """Each key's value: from `--steps` or `--set`, the config, the defaults or the run, in this order."""
-        config = self.document(source)
+        config, supplied = document(source, supplied)
         keys = {key: scalar(config.get(key, default)) for key, default in self.defaults.items()}
         keys.update(supplied.known_settings(keys))
         if supplied.steps is not None:
@@ -155,6 +167,10 @@ class ConfigSystem(Reader):
     def peak(self, keys: Keys) -> float | None:
         """The peak that the config states for its highest parameter group, if any."""
         return values.as_float(keys[self.peak_key])
+
+    def warmup(self, keys: Keys) -> int | None:
+        """The steps of the warm-up that the config states, where its system reaches the peak a step later."""
+        return None
 
     def ignored(self, keys: Keys) -> Iterable[IgnoredSetting]:
         """The keys that are set and have no effect on the rates, each with the reason."""
@@ -201,26 +217,94 @@ def refuse_open(keys: Keys, length_key: str) -> None:
 
 
 def refuse_untraced(config: Keys, known: Collection[str], pattern: str, supplied: Supplied) -> None:
-    """Refuses the unknown keys that are set and match the pattern of those that may change the rates."""
+    """Refuses the unknown keys that are set, and that look like a known one or match the pattern."""
     stated = {key: scalar(supplied.settings.get(key, x)) for key, x in config.items() if key not in known}
-    if found := {key: value for key, value in stated.items() if value and re.search(pattern, key)}:
-        raise SettingError(
-            found,
-            f"may change the rates, and {'are' if len(found) > 1 else 'is'} not traced. Name the run's log "
-            f"instead, or trace the rest with {' '.join(f'--set {key}=null' for key in found)}",
-        )
+    stated = {key: value for key, value in stated.items() if value}
+    plain = {key.replace("-", "_"): key for key in known}
+    for key, value in stated.items():
+        name = key.lower().replace("-", "_")
+        for near in get_close_matches(name, plain, n=1, cutoff=0.92):
+            if not name.endswith(f"_{near}"):
+                advice = f"Correct it, if it means that. {PREVIEW}."
+                raise SettingError({key: value}, f"is not traced, but looks like {plain[near]}. {advice}")
+    if found := {key: value for key, value in stated.items() if re.search(pattern, key, re.IGNORECASE)}:
+        verb = "are" if len(found) > 1 else "is"
+        shown = {key: "..." if isinstance(x, dict) or is_open(x) else x for key, x in found.items()}
+        raise SettingError(shown, f"may change the rates, and {verb} not traced. {PREVIEW}.")
 
 
-def whole_document(source: Source) -> Keys:
-    """A JSON or YAML config with its nested values. Pass a value through `scalar` before using it."""
-    return dict(source.document) if isinstance(source.document, dict) else yaml_text.nested(source.text)
+def untraceable(source: Source) -> str | None:
+    """What to say of a file that no reader knows, if it is some program's config or launch script."""
+    text, suffix = source.text[: yaml_text.MAX_CHARACTERS], source.path.suffix.lower()
+    if source.json_error is not None:
+        try:
+            parsed(text, is_json=suffix not in (".yaml", ".yml"))
+        except InputError:
+            return None
+    if suffix not in CONFIG_SUFFIXES + SCRIPT_SUFFIXES and not text.startswith("#!"):
+        lines, keys = text.splitlines(), Counter(RATE_KEY.findall(text))
+        is_config_like = sum(CONFIG_LIKE.match(line[:500]) is not None for line in lines) >= 0.9 * len(lines)
+        # A log repeats its rate's name.
+        if not (keys and max(keys.values()) < 5 and is_config_like):
+            return None
+    timm = (
+        "timm's keys are traced from args.yaml, and not as flags. " if shell.has_flag(text, ["sched"]) else ""
+    )
+    kind = "launch script" if suffix in SCRIPT_SUFFIXES or text.startswith("#!") else "config"
+    return f"it has no rates: it is a {kind} of a program that lrexp cannot trace. {timm}{PREVIEW}"
 
 
-def script_keys(source: Source, supplied: Supplied, main: str) -> tuple[Keys, Supplied]:
+def top_level(source: Source, keys: Collection[str]) -> Keys:
+    """The file's own document, if it is a JSON or YAML config that may have one of these keys. Else empty."""
+    if isinstance(source.document, dict):
+        return source.document
+    text, is_json = config_text(source), source.json_error is not None
+    if not yaml_text.has_key(text, keys, r"(?:.*[\s{,])?") or is_log(text):
+        return {}
+    try:
+        return parsed(source.text, is_json)
+    except InputError:
+        is_script = source.path.suffix in (*SCRIPT_SUFFIXES, ".py") or text.startswith("#!")
+        if is_json or is_script or not yaml_text.has_key(text, keys, indent=""):
+            return {}
+        raise
+
+
+@lru_cache(maxsize=1)
+def parsed(text: str, is_json: bool) -> Keys:
+    """The document of YAML, or of JSON with comments and loose commas, which DeepSpeed reads with hjson."""
+    if not is_json:
+        return yaml_text.nested(text)
+    try:
+        config = hjson.loads(text[: yaml_text.MAX_CHARACTERS], object_pairs_hook=dict)
+    except (ValueError, OverflowError, IndexError) as error:
+        raise InputError(f"it is not valid JSON: {error}") from error
+    return config if isinstance(config, dict) else {}
+
+
+def document(source: Source, supplied: Supplied) -> tuple[Keys, Supplied]:
+    """A config's keys with its Hydra `defaults` composed, and what is supplied apart from their choices.
+
+    Pass a value through `scalar` before using it.
+    """
+    own = source.document
+    config = own if isinstance(own, dict) else parsed(source.text, source.json_error is not None)
+    if not hydra_defaults.has_defaults(config):
+        return dict(config), supplied
+    choices = {
+        key: value for key, value in supplied.settings.items() if hydra_defaults.is_group(source.path, key)
+    }
+    others = {key: value for key, value in supplied.settings.items() if key not in choices}
+    return hydra_defaults.composed(source.path, source.text, choices), replace(supplied, settings=others)
+
+
+def script_keys(
+    source: Source, supplied: Supplied, main: str, triples: Collection[str] = ()
+) -> tuple[Keys, Supplied]:
     """A launch script's flags, and the supplied values for them. A setting may also name a shell variable."""
     settings = {key.lstrip("-"): value for key, value in supplied.settings.items()}
     variables = settings.keys() & shell.variables(source.text)
-    flags = shell.flags(source.text, {name: settings[name] for name in variables}, main)
+    flags = shell.flags(source.text, {name: settings[name] for name in variables}, main, triples)
     others = {key: value for key, value in settings.items() if key not in variables or key in flags}
     return flags, replace(supplied, settings=others)
 

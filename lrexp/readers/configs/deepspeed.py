@@ -1,4 +1,4 @@
-"""A DeepSpeed JSON config, traced without torch."""
+"""A DeepSpeed JSON config. Its own schedulers are traced without DeepSpeed or torch."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,15 +11,19 @@ from lrexp.curves.shapes import between
 from lrexp.errors import IgnoredSetting, InputError, SettingError, suggest
 from lrexp.readers.configs import (
     AUTO,
+    PREVIEW,
     ConfigSystem,
     Keys,
     Rate,
     Resolved,
     Supplied,
+    document,
     refuse_open,
     scalar,
+    top_level,
 )
 from lrexp.readers.source import Source
+from lrexp.readers.torch_schedulers import CLASSES, TorchScheduler
 
 WARMUP = {"warmup_num_steps": 1000, "warmup_type": "log"}
 # Each type's parameters, with DeepSpeed's defaults. `lr` is the optimizer's.
@@ -44,24 +48,6 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "decay_step_size": 0,
     },
 }
-# The other types that an engine accepts. They are listed here, because reading a config loads no torch.
-TORCH_TYPES = (
-    "ChainedScheduler",
-    "ConstantLR",
-    "CosineAnnealingLR",
-    "CosineAnnealingWarmRestarts",
-    "CyclicLR",
-    "ExponentialLR",
-    "LambdaLR",
-    "LinearLR",
-    "MultiStepLR",
-    "MultiplicativeLR",
-    "OneCycleLR",
-    "PolynomialLR",
-    "ReduceLROnPlateau",
-    "SequentialLR",
-    "StepLR",
-)
 # OneCycle's parameters that have no effect on the rates
 MOMENTUM = ("cycle_momentum", "cycle_min_mom", "cycle_max_mom", "decay_mom_rate")
 # The keys that may be a list, with a value for each parameter group
@@ -70,6 +56,8 @@ PER_GROUP = ("lr", "warmup_min_lr", "warmup_max_lr", "lr_range_test_min_lr", "cy
 PEAKS = {"WarmupCosineLR": "lr", "OneCycle": "cycle_max_lr", "LRRangeTest": None}
 # The optimizer's `lr`, where the scheduler has rates of its own
 OPTIMIZER_LR = "optimizer.params.lr"
+# Among the resolved keys: the scheduler, if it is one of torch's
+TORCH = "torch"
 
 
 class DeepSpeed(ConfigSystem):
@@ -77,53 +65,47 @@ class DeepSpeed(ConfigSystem):
 
     name = "deepspeed-config"
     title = "DeepSpeed"
-    marks = ("scheduler", "train_batch_size", "train_micro_batch_size_per_gpu", "zero_optimization")
+    marks = ("train_batch_size", "train_micro_batch_size_per_gpu", "zero_optimization")
 
     def detect(self, source: Source) -> bool:
-        config = source.document
-        if not isinstance(config, dict):
-            return False
-        return super().detect(source) or ("type" in config and config.keys() <= {"type", "params"})
+        is_json = source.document is not None or source.json_error is not None
+        config = top_level(source, [*self.marks, "type"]) if is_json else {}
+        block = config.get("scheduler", config)
+        is_block = isinstance(block, dict) and "type" in block and block.keys() <= {"type", "params"}
+        return is_block or any(key in config for key in self.marks)
 
     def resolve(self, source: Source, supplied: Supplied) -> Resolved:
-        config = source.document if isinstance(source.document, dict) else {}
-        block = config.get("scheduler", config)
-        if not isinstance(block, dict) or "type" not in block:
-            raise InputError(
-                "it has no rates: it is a config without a DeepSpeed scheduler block, so the trainer brings "
-                "its own scheduler. Name the run's log instead"
-            )
-        kind = values.choice("scheduler.type", block["type"], [*DEFAULTS, *TORCH_TYPES])
-        if kind in TORCH_TYPES:
-            raise InputError(
-                f"its scheduler {kind} is torch's, and only DeepSpeed's own are traced from a config. "
-                "Name the run's log instead. Or build it with lrexp.compat.deepspeed.scheduler_from_config, "
-                "and name the file that lrexp.record(scheduler, steps).save(path) writes"
-            )
-        lr = _params(config.get("optimizer")).get("lr", AUTO)
-        keys = _keys(kind, _params(block), lr, supplied)
-        if "lr" not in keys and lr not in (AUTO, None) and not supplied.settings:
-            keys[OPTIMIZER_LR] = lr
-        return Resolved({"type": kind, **keys}, range_test=kind == "LRRangeTest")
+        keys = scheduler_keys(*document(source, supplied))
+        return Resolved(keys, range_test=keys["type"] == "LRRangeTest")
 
     def rates(self, keys: Keys) -> list[Rate]:
+        if TORCH in keys:
+            return [group.item for group in keys[TORCH].rates(keys["lr"], keys["steps"])]
         return [_rate(keys["type"], group) for group in each_group(keys)]
 
     def length(self, keys: Keys, supplied: Supplied) -> int:
+        if TORCH in keys:
+            return int(keys["steps"])
         stated = keys.get("total_num_steps")
         if keys["type"] == "OneCycle":
             cycle = _cycle(keys)
             stated = supplied.run_steps or cycle.up + cycle.down
-        steps = supplied.steps or (supplied.run_steps if stated is None else math.ceil(stated))
-        if steps is None:
-            raise InputError(f"{keys['type']} has no length. Give that of the run with --steps N")
-        return steps
+        return _length(keys["type"], stated, supplied)
 
     def peak(self, keys: Keys) -> float | None:
+        if TORCH in keys:
+            return None if keys[TORCH].is_cyclic else float(keys["lr"])
         key = PEAKS.get(keys["type"], "warmup_max_lr")
         return None if key is None else max(float(group[key]) for group in each_group(keys))
 
+    def warmup(self, keys: Keys) -> int | None:
+        return (
+            max(int(keys["warmup_num_steps"]), deepspeed.SHORTEST_WARMUP) if "warmup_type" in keys else None
+        )
+
     def ignored(self, keys: Keys) -> Iterator[IgnoredSetting]:
+        if TORCH in keys:
+            return
         kind = keys["type"]
         own = {key: keys[key] for key in PER_GROUP if key in keys}
         if OPTIMIZER_LR in keys and _as_set(keys[OPTIMIZER_LR]) not in map(_as_set, own.values()):
@@ -136,29 +118,66 @@ class DeepSpeed(ConfigSystem):
             yield IgnoredSetting("decay_lr_rate", keys["decay_lr_rate"], "decay_step_size is 0. Set that too")
 
 
+def scheduler_keys(config: Keys, supplied: Supplied) -> Keys:
+    """The `type` of a config's scheduler, and the parameters that its rates depend on."""
+    block = config.get("scheduler", config)
+    if not isinstance(block, dict) or "type" not in block:
+        raise InputError(
+            "it has no rates: it is a config without a DeepSpeed scheduler block, so the trainer brings its "
+            f"own scheduler. Name the trainer's config or the run's log. {PREVIEW}"
+        )
+    kind = values.choice("scheduler.type", block["type"], [*DEFAULTS, *CLASSES])
+    lr = params(config.get("optimizer")).get("lr", AUTO)
+    if kind in CLASSES:
+        return _torch_keys(kind, params(block), lr, supplied)
+    keys = _keys(kind, params(block), lr, supplied)
+    if "lr" not in keys and lr not in (AUTO, None) and not supplied.settings:
+        keys[OPTIMIZER_LR] = lr
+    return {"type": kind, **keys}
+
+
+def _torch_keys(kind: str, stated: Keys, lr: object, supplied: Supplied) -> Keys:
+    """The keys of one of torch's schedulers, which the engine steps after every update."""
+    arguments = stated | {key.rpartition(".")[2]: scalar(value) for key, value in supplied.settings.items()}
+    lr = arguments.pop("lr", lr)
+    scheduler = TorchScheduler(kind, arguments)
+    if lr in (AUTO, None):
+        lr = 1.0 if scheduler.is_cyclic else supplied.run_lr or AUTO
+    refuse_open({**arguments, "lr": lr}, "")
+    steps = _length(kind, scheduler.length, supplied)
+    return {"type": kind, TORCH: scheduler, "lr": values.positive("lr", lr), "steps": steps}
+
+
+def _length(kind: str, stated: float | None, supplied: Supplied) -> int:
+    steps = supplied.steps or (supplied.run_steps if stated is None else math.ceil(stated))
+    if steps is None:
+        raise InputError(f"{kind} has no length. Give that of the run with --steps N")
+    return steps
+
+
 def _as_set(value: object) -> set[str]:
     """The values of a key that may have one for each parameter group."""
     return set(map(str, value if isinstance(value, list) else [value]))
 
 
-def _params(block: object) -> Keys:
+def params(block: object) -> Keys:
     """The `params` of a scheduler's or an optimizer's block."""
-    params = block.get("params") if isinstance(block, dict) else None
-    if params is not None and not isinstance(params, dict):
+    stated = block.get("params") if isinstance(block, dict) else None
+    if stated is not None and not isinstance(stated, dict):
         raise InputError("its params are not an object. Give each parameter by its name")
-    return {key: scalar(value) for key, value in (params or {}).items()}
+    return {key: scalar(value) for key, value in (stated or {}).items()}
 
 
-def _keys(kind: str, params: Keys, lr: object, supplied: Supplied) -> Keys:
+def _keys(kind: str, stated: Keys, lr: object, supplied: Supplied) -> Keys:
     """The parameters that the rates depend on, with none left open."""
     known = DEFAULTS[kind]
-    if params.pop("last_batch_iteration", -1) != -1:
+    if stated.pop("last_batch_iteration", -1) != -1:
         raise InputError("it sets last_batch_iteration, so it starts in mid-run. Remove that key")
-    for key, value in params.items():
+    for key, value in stated.items():
         if key not in known and not (kind == "OneCycle" and key in MOMENTUM):
             raise SettingError({key: value}, f"is no parameter of {kind}. {suggest(key, known)}")
     settings = supplied.known_settings([*known, "lr"])
-    keys = {"lr": lr, **{key: params.get(key, default) for key, default in known.items()}, **settings}
+    keys = {"lr": lr, **{key: stated.get(key, default) for key, default in known.items()}, **settings}
     if keys["lr"] in (AUTO, None):
         keys["lr"] = supplied.run_lr or AUTO
     # As Hugging Face's Trainer fills in an "auto"

@@ -7,7 +7,17 @@ from pathlib import Path
 from lrexp.compat.maxtext import create_learning_rate_schedule
 from lrexp.curves import values
 from lrexp.errors import IgnoredSetting, InputError
-from lrexp.readers.configs import ConfigSystem, Keys, Rate, Resolved, Supplied, scalar
+from lrexp.readers.configs import (
+    PREVIEW,
+    ConfigSystem,
+    Keys,
+    Rate,
+    Resolved,
+    Supplied,
+    document,
+    refuse_untraced,
+    scalar,
+)
 from lrexp.readers.parsing import yaml_text
 from lrexp.readers.parsing.text import read_text, reading
 from lrexp.readers.source import Source
@@ -22,6 +32,8 @@ OWN_KEYS = (
     "wsd_decay_style",
 )
 KEYS = ("steps", "learning_rate", *OWN_KEYS)
+# The keys of other trainers, some of which have a `base_config` too
+UNTRACED = r"^(lr|optimizer_config|(num_)?warm_?up(_steps|_ratio|_iters)?|sched(uler?)?)$|^lr_"
 MAX_BASES = 10
 # The environment variable that moves MaxText's folder of configs
 CONFIGS_DIR = "MAXTEXT_CONFIGS_DIR"
@@ -38,7 +50,9 @@ class MaxText(ConfigSystem):
     marks = (*OWN_KEYS, "base_config", "per_device_batch_size")
 
     def resolve(self, source: Source, supplied: Supplied) -> Resolved:
-        keys, notes, missing = _with_bases(self.document(source), source.path)
+        config, supplied = document(source, supplied)
+        refuse_untraced(config, KEYS, UNTRACED, supplied)
+        keys, notes, missing = _with_bases(config, source.path)
         if missing and Path(missing).name != DEFAULT_BASE:
             raise InputError(
                 f"its {_not_found(missing)}. Set {CONFIGS_DIR} to the folder that it is relative to"
@@ -99,6 +113,8 @@ def _with_bases(config: Mapping[str, object], path: Path) -> tuple[dict[str, obj
     keys: dict[str, object] = {}
     notes: list[str] = []
     for _ in range(MAX_BASES):
+        if "num_batches" in config:
+            raise InputError(f"it is for MaxText's RL trainer, whose own schedule is not traced. {PREVIEW}")
         keys = _overridden({key: scalar(config[key]) for key in KEYS if key in config}, keys)
         if not (base := str(config.get("base_config") or "")) or scalar(base) is None:
             return keys, notes, None
@@ -111,7 +127,7 @@ def _with_bases(config: Mapping[str, object], path: Path) -> tuple[dict[str, obj
             notes.append(f"The base_config {base} is read from {found}.")
         path = found
         with reading(path):
-            config = yaml_text.top_level(read_text(path))
+            config = yaml_text.nested(read_text(path))
     raise InputError(f"its base_config files are nested deeper than the limit of {MAX_BASES}")
 
 

@@ -1,12 +1,18 @@
 """The flags of Megatron-LM, in a launch script."""
 
 import math
-from collections.abc import Iterator, Mapping
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 
 from lrexp.curves import shapes, values
-from lrexp.errors import IgnoredSetting, SettingError
+from lrexp.errors import IgnoredSetting, InputError, SettingError
 from lrexp.readers.configs import (
     AUTO,
+    MAX_RATES,
+    PREVIEW,
     ConfigSystem,
     Keys,
     Rate,
@@ -34,8 +40,15 @@ WSD_SHAPES: dict[str, shapes.Shape] = {
 }
 # Each of these is two flags: with `-iters` and with `-samples`.
 LENGTHS = ("train", "lr-warmup", "lr-decay", "lr-wsd-decay")
-# A batch size that changes, Megatron-DeepSpeed's lengths in tokens, and forks' flags
-UNTRACED = r"^lr-|^rampup-batch-size|batch-size-schedule|^train-tokens"
+RAMPUP, SEQUENCE = "rampup-batch-size", "seq-length"
+# Megatron-DeepSpeed's lengths
+TOKENS = ("train-tokens", "lr-warmup-tokens", "lr-decay-tokens")
+# Another way to change the batch size, and forks' flags
+UNTRACED = r"^lr-|batch-size-schedule|^(warmup|cooldown|annealing)-(?!.*(profil|cuda))"
+# The signs of a run whose sequences grow
+CURRICULUM = re.compile(
+    r"""--data-efficiency-curriculum|--random-ltd|cl_enabled=["']?true|curriculum_\w+=""", re.IGNORECASE
+)
 RESUMING = "This is the schedule of a new run. One that resumes takes its checkpoint's in place of the flags."
 NOTES = {
     "decoupled-lr": "Only --lr is traced, and not the input and output layers, which have --decoupled-lr.",
@@ -45,13 +58,40 @@ NOTES = {
 }
 
 
+@dataclass(frozen=True)
+class Batches:
+    """How many samples a run has seen at each step."""
+
+    # The global batch size after any ramp-up
+    size: int
+    # The samples that have been seen at each step of the ramp-up, from 0
+    rampup: tuple[int, ...]
+
+    def samples(self, step: int) -> int:
+        after = step - len(self.rampup) + 1
+        return self.rampup[step] if after < 0 else self.rampup[-1] + after * self.size
+
+    def steps_to(self, samples: float) -> int:
+        """The first step at which at least so many samples have been seen."""
+        return bisect_left(range(2**62), samples, key=self.samples)
+
+    def steps(self, samples: int) -> int:
+        """The length of a run of so many samples. A last batch that is not whole is dropped."""
+        return self.steps_to(samples + 1) - 1
+
+
 class Megatron(ConfigSystem):
     """A script's flags, by iterations or by samples. The keys are the flags without their dashes."""
 
     name = "megatron-config"
     title = "Megatron"
     score = Score.CONFIG_KEYS + 4
-    marks = (STYLE, FRACTION, *(f"{length}-{unit}" for length in LENGTHS for unit in ("iters", "samples")))
+    marks = (
+        STYLE,
+        FRACTION,
+        *(f"{length}-{unit}" for length in LENGTHS for unit in ("iters", "samples")),
+        *TOKENS,
+    )
     defaults: Mapping[str, object] = {
         "train-iters": None,
         "train-samples": None,
@@ -63,6 +103,7 @@ class Megatron(ConfigSystem):
         FRACTION: None,
         "lr-warmup-init": 0,
         "lr-wsd-decay-style": "exponential",
+        **dict.fromkeys((RAMPUP, SEQUENCE, *TOKENS)),
     }
     length_key, peak_key = "train-iters", "lr"
 
@@ -70,7 +111,7 @@ class Megatron(ConfigSystem):
         return shell.has_flag(config_text(source), self.marks) and not is_log(config_text(source))
 
     def resolve(self, source: Source, supplied: Supplied) -> Resolved:
-        flags, supplied = script_keys(source, supplied, "lr")
+        flags, supplied = script_keys(source, supplied, "lr", [RAMPUP])
         refuse_untraced(flags, self.defaults, UNTRACED, supplied)
         stated = flags | supplied.known_settings(self.defaults, flags)
         keys: Keys = dict(self.defaults)
@@ -78,24 +119,41 @@ class Megatron(ConfigSystem):
         if is_open(keys["lr"]) and supplied.run_lr is not None:
             keys["lr"] = supplied.run_lr
         by_samples = keys["train-iters"] is None and any(keys[f"{length}-samples"] for length in LENGTHS)
-        # Otherwise the batch size cancels out.
-        if by_samples or (keys[STYLE] == "inverse-square-root" and not _has_warmup(keys)):
+        by_samples = by_samples or (keys["train-iters"] is None and keys[RAMPUP] is not None)
+        keys[SEQUENCE] = (keys[SEQUENCE] or AUTO) if _has_tokens(keys) else None
+        if _has_tokens(keys) and CURRICULUM.search(shell.COMMENT.sub("", source.text)):
+            raise InputError(f"it counts tokens, and may train on shorter sequences at first. {PREVIEW}")
+        if by_samples or _needs_batch(keys):
             keys[BATCH] = keys[BATCH] or AUTO
         elif is_open(keys[BATCH]):
             keys[BATCH] = None
+        if isinstance(keys[RAMPUP], str) and not is_open(keys[RAMPUP]):
+            keys[RAMPUP] = scalar(re.split(r"[ ,]+", keys[RAMPUP]))
         length = "train-samples" if by_samples else "train-iters"
         keys[length] = keys[length] or AUTO
         if steps := supplied.steps or (supplied.run_steps if is_open(keys[length]) else None):
-            refuse_open({BATCH: keys[BATCH]}, length)
-            keys[length] = steps * values.whole(BATCH, keys[BATCH]) if by_samples else steps
+            refuse_open({key: keys[key] for key in (BATCH, RAMPUP)}, length)
+            keys[length] = _batches(keys).samples(steps) if by_samples else steps
+            keys["train-tokens"] = None if supplied.steps else keys["train-tokens"]
         refuse_open(keys, length)
         return Resolved(keys, notes=tuple(NOTES[flag] for flag in NOTES if flag in flags))
 
     def length(self, keys: Keys, supplied: Supplied) -> int:
+        batches = _batches(keys)
         if keys["train-iters"] is not None:
-            return values.whole("train-iters", keys["train-iters"])
-        batch = values.whole(BATCH, keys[BATCH])
-        return values.whole("train-samples", keys["train-samples"], least=batch) // batch
+            steps = values.whole("train-iters", keys["train-iters"])
+        else:
+            steps = batches.steps(values.whole("train-samples", keys["train-samples"], least=batches.size))
+        if keys["train-tokens"] is None:
+            return steps
+        return min(
+            steps, batches.steps_to(_tokens(keys, "train-tokens", least=1) / _tokens(keys, SEQUENCE, 1))
+        )
+
+    def warmup(self, keys: Keys) -> int | None:
+        if not keys["lr-warmup-tokens"]:
+            return None
+        return _batches(keys).steps_to(_tokens(keys, "lr-warmup-tokens") / _tokens(keys, SEQUENCE, 1))
 
     def rates(self, keys: Keys) -> list[Rate]:
         style = values.choice(STYLE, keys[STYLE], STYLES)
@@ -104,24 +162,39 @@ class Megatron(ConfigSystem):
         for key, rate in (("min-lr", floor), ("lr-warmup-init", start)):
             if rate > peak:
                 raise SettingError({key: rate}, f"is above lr={peak:g}, which Megatron refuses. Lower it.")
-        needs_batch = keys[BATCH] is not None or (style == "inverse-square-root" and not _has_warmup(keys))
-        batch = values.whole(BATCH, keys[BATCH]) if needs_batch else 1
-        warmup, end, last = _in_samples(keys, batch)
+        batches = _batches(keys)
+        warmup, end, last = _in_samples(keys, batches.size)
         fall = shapes.SHAPES.get(style) or shapes.linear
         if style == "WSD":
             fall = WSD_SHAPES[values.choice("lr-wsd-decay-style", keys["lr-wsd-decay-style"], WSD_SHAPES)]
         decay_from = end - last if style == "WSD" else warmup
+        sequence = _tokens(keys, SEQUENCE, least=1) if _has_tokens(keys) else 0
+
+        def tokens(step: int) -> int:
+            """Megatron-DeepSpeed counts an update's tokens only after it has stepped the scheduler."""
+            return batches.samples(max(step - 1, 0)) * sequence
+
+        # The warm-up and the decay each count samples or tokens.
+        warmed: Callable[[int], int] = batches.samples
+        decayed = warmed
+        if keys["lr-warmup-tokens"] is not None:
+            warmed, warmup = tokens, _tokens(keys, "lr-warmup-tokens")
+        if keys["lr-decay-tokens"] is not None:
+            decayed, end = tokens, _tokens(keys, "lr-decay-tokens", least=1)
+            decay_from = warmup if warmed is tokens else tokens(_last_of_warmup(batches, warmup))
+            if decay_from >= end:
+                raise SettingError({"lr-decay-tokens": end}, "ends before the warm-up does. Raise it.")
+        root_clock, root_from = (tokens, decay_from) if decayed is tokens else (warmed, warmup)
 
         def rate_at(step: int) -> float:
-            seen = step * batch
-            if warmup and seen <= warmup:
+            if warmup and (seen := warmed(step)) <= warmup:
                 return start + (peak - start) * seen / warmup
             if style == "constant":
                 return peak
-            if seen > end:
+            if (seen := decayed(step)) > end:
                 return floor
             if style == "inverse-square-root":
-                return max(floor, peak * math.sqrt(max(warmup, 1) / max(seen, 1)))
+                return max(floor, peak * math.sqrt(max(root_from, 1) / max(root_clock(step), 1)))
             if seen <= decay_from:
                 return peak
             return floor + (peak - floor) * fall((seen - decay_from) / (end - decay_from))
@@ -137,6 +210,11 @@ class Megatron(ConfigSystem):
         if style != "WSD":
             wsd = (f"lr-wsd-decay-{word}" for word in ("iters", "samples", "style"))
             reasons |= dict.fromkeys(wsd, f"it is only for {STYLE}=WSD, and the style is {style}")
+        if keys["lr-decay-tokens"] is not None:
+            replaced = ["lr-warmup"] * (keys["lr-warmup-tokens"] is not None) + ["lr-decay"] * (
+                not keys[FRACTION]
+            )
+            reasons |= {f"{x}-{unit}": f"{x}-tokens wins" for x in replaced for unit in ("iters", "samples")}
         if not _has_warmup(keys):
             reasons["lr-warmup-init"] = "there is no warm-up"
         for key, reason in reasons.items():
@@ -145,7 +223,59 @@ class Megatron(ConfigSystem):
 
 
 def _has_warmup(keys: Keys) -> bool:
-    return any(keys[key] for key in (FRACTION, "lr-warmup-iters", "lr-warmup-samples"))
+    return any(keys[key] for key in (FRACTION, "lr-warmup-iters", "lr-warmup-samples", "lr-warmup-tokens"))
+
+
+def _has_tokens(keys: Keys) -> bool:
+    return any(keys[key] is not None for key in TOKENS)
+
+
+def _needs_batch(keys: Keys) -> bool:
+    """False where the batch size cancels out of a run by iterations."""
+    return _has_tokens(keys) or (keys[STYLE] == "inverse-square-root" and not _has_warmup(keys))
+
+
+def _tokens(keys: Keys, key: str, least: int = 0) -> int:
+    return values.whole(key, keys[key], least)
+
+
+def _last_of_warmup(batches: Batches, warmup: float) -> int:
+    """The step at which a warm-up in samples hands over to a decay in tokens."""
+    step = batches.steps_to(warmup)
+    if not warmup or batches.samples(step) != warmup:
+        raise InputError(
+            "its decay is in tokens, and Megatron-DeepSpeed then fails unless the warm-up is in tokens too, or "
+            "ends exactly with a batch. Give the script --lr-warmup-tokens"
+        )
+    return step
+
+
+def _batches(keys: Keys) -> Batches:
+    size = values.whole(BATCH, keys[BATCH]) if keys[BATCH] is not None or _needs_batch(keys) else 1
+    if (given := keys[RAMPUP]) is None:
+        return Batches(size, (0,))
+    if keys["train-iters"] is not None:
+        raise SettingError({RAMPUP: given}, "needs train-samples, and Megatron refuses it with train-iters.")
+    if not isinstance(given, list) or len(given) != 3:
+        raise SettingError(
+            {RAMPUP: given}, "needs three numbers: the first size, the increment, the samples."
+        )
+    first, increment, samples = (values.whole(RAMPUP, each) for each in given)
+    if first > size or (size - first) % increment:
+        raise SettingError({RAMPUP: given}, f"does not lead to {BATCH}={size}, which Megatron refuses.")
+    if samples > first * MAX_RATES:
+        raise SettingError({RAMPUP: given}, f"is past the limit of {MAX_RATES:,} steps to trace.")
+    return Batches(size, _rampup(first, increment, samples, size))
+
+
+@lru_cache(maxsize=1)
+def _rampup(first: int, increment: int, samples: int, size: int) -> tuple[int, ...]:
+    """The samples that have been seen before each update of a batch size ramp-up, and after its last."""
+    seen = [0]
+    while first < size and seen[-1] <= samples:
+        increments = int(seen[-1] / (samples / ((size - first) // increment)))
+        seen.append(seen[-1] + first + increments * increment)
+    return tuple(seen)
 
 
 def _in_samples(keys: Keys, batch: int) -> tuple[float, int, int]:

@@ -14,10 +14,10 @@ from lrexp.readers.configs import (
     Rate,
     Resolved,
     Supplied,
+    document,
     refuse_open,
     refuse_untraced,
     scalar,
-    whole_document,
 )
 from lrexp.readers.source import Source
 
@@ -39,7 +39,7 @@ SCHEDULES = {
     "none": (),
 }
 # An older timm takes these for no scheduler at all, without a word.
-NEWER_SCHEDULES, NEWER_VERSION = ("constant", "wsd", "rsqrt"), "1.0.31"
+NEWER_SCHEDULES = ("constant", "wsd", "rsqrt")
 ALWAYS = ("sched", "sched_on_updates", "lr", "epochs", EPOCH)
 DECAY_SHAPES: dict[str, shapes.Shape] = {
     "linear": shapes.linear,
@@ -91,8 +91,7 @@ class Timm(ConfigSystem):
     length_key, peak_key = "epochs", "lr"
 
     def resolve(self, source: Source, supplied: Supplied) -> Resolved:
-        self.document(source)
-        config = whole_document(source)
+        config, supplied = document(source, supplied)
         refuse_untraced(config, self.defaults, UNTRACED, supplied)
         stated = config | supplied.known_settings(self.defaults, config)
         keys: Keys = dict(self.defaults)
@@ -118,7 +117,11 @@ class Timm(ConfigSystem):
         keys[EPOCH] = _steps_per_epoch(keys, supplied)
         varying = ("epochs", "warmup_epochs", "warmup_lr", "min_lr", "cooldown_epochs")
         unset = [f"{x}={keys[x]}" for x in varying if x not in stated and x in (*used, "epochs")]
-        notes = (f"timm's defaults stand in for what it leaves out: {', '.join(unset)}.",) if unset else ()
+        notes: tuple[str, ...] = (
+            (f"timm's defaults stand in for what it leaves out: {', '.join(unset)}.",) if unset else ()
+        )
+        if keys["sched"] in NEWER_SCHEDULES:
+            notes += (version_needed(keys["sched"]),)
         return Resolved(keys, notes=notes, steps_per_epoch=keys[EPOCH], in_epochs=keys[EPOCH] is None)
 
     def length(self, keys: Keys, supplied: Supplied) -> int:
@@ -154,6 +157,11 @@ class Timm(ConfigSystem):
         for key, reason in reasons.items():
             if keys[key] != self.defaults[key]:
                 yield IgnoredSetting(key, keys[key], reason)
+
+
+def version_needed(sched: str) -> str:
+    """The sentence on one of `NEWER_SCHEDULES`."""
+    return f"sched: {sched} needs timm 1.0.31 or later. An older one silently keeps a constant rate."
 
 
 def _steps_per_epoch(keys: Keys, supplied: Supplied) -> int | None:

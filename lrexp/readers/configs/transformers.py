@@ -1,10 +1,9 @@
-"""The `TrainingArguments` of transformers, as TRL, LLaMA-Factory, axolotl and launch scripts give them."""
+"""The `TrainingArguments` of transformers, as the trainers that are built on it and launch scripts give them."""
 
 import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +11,30 @@ from lrexp.curves import shapes, values
 from lrexp.errors import IgnoredSetting, InputError, SettingError, suggest
 from lrexp.readers.configs import (
     AUTO,
+    PREVIEW,
     ConfigSystem,
     Keys,
     Rate,
     Resolved,
     Supplied,
     config_text,
+    deepspeed,
+    document,
     is_log,
     is_open,
+    parsed,
     refuse_open,
     refuse_untraced,
     scalar,
     script_keys,
-    whole_document,
+    top_level,
 )
-from lrexp.readers.parsing import shell, yaml_text
-from lrexp.readers.parsing.text import read_text
+from lrexp.readers.parsing import shell
+from lrexp.readers.parsing.text import read_text, reading
 from lrexp.readers.reader import Score
 from lrexp.readers.source import Source
 
+LR, EPOCHS, DEEPSPEED = "learning_rate", "num_train_epochs", "deepspeed"
 TYPE, KWARGS = "lr_scheduler_type", "lr_scheduler_kwargs"
 FLOORS = {"num_cycles": 0.5, "min_lr": None, "min_lr_rate": None}
 # Each type's `lr_scheduler_kwargs`, with their defaults
@@ -57,95 +61,162 @@ ALL_KWARGS = {key for kwargs in TYPES.values() for key in kwargs}
 # Two that follow a metric, and two of axolotl's own
 UNTRACED_TYPES = ("reduce_lr_on_plateau", "greedy", "one_cycle", "rex")
 WSD_SHAPES = {"linear": shapes.linear, "cosine": shapes.cosine, "1-sqrt": shapes.sqrt}
-AXOLOTL_NAMES = {"lr_scheduler": TYPE, "num_epochs": "num_train_epochs"}
+# The names of axolotl, of diffusers' scripts and of transformers' own scripts without a `Trainer`
+ALIASES = {
+    "lr_scheduler": TYPE,
+    "num_epochs": EPOCHS,
+    "max_train_steps": "max_steps",
+    "lr_warmup_steps": "warmup_steps",
+    "num_warmup_steps": "warmup_steps",
+}
+# diffusers' keys for `lr_scheduler_kwargs`, each with the only type that it is passed to
+DIFFUSERS_KWARGS = {
+    "lr_num_cycles": ("cosine_with_restarts", "num_cycles"),
+    "lr_power": ("polynomial", "power"),
+}
+# The defaults of each program. Any other, and one that differs between a program's scripts, is asked for.
+PROGRAMS: dict[str | None, Keys] = {
+    "transformers": {LR: 5e-5, TYPE: "linear", EPOCHS: 3},
+    "transformers or TRL": {TYPE: "linear", EPOCHS: 3},
+    "LLaMA-Factory": {LR: 5e-5, TYPE: "linear", EPOCHS: 3},
+    "LLaMA-Factory v1": {LR: 1e-4, TYPE: "constant", EPOCHS: 3},
+    "ms-swift": {TYPE: "cosine", EPOCHS: 3},
+    "ms-swift 2": {"warmup_steps": AUTO},
+    "axolotl": {TYPE: "cosine", EPOCHS: 1},
+    "diffusers": {"warmup_steps": AUTO},
+    None: {},
+}
+# Keys that only `TrainingArguments` gives a script
+TRAINER_KEYS = re.compile(
+    r"(?:per_device|save|eval|evaluation|logging|dataloader|do)_\w+|adam_\w+|gradient_\w+|[bf][fp]16|report_to"
+    r"|output_dir|seed|weight_decay|max_grad_norm|optim|deepspeed|train_batch_size"
+)
+# The DeepSpeed configs that these programs ship, none of which has a scheduler
+SHIPPED = {
+    "ms-swift": r"zero[0-3](_offload)?",
+    "LLaMA-Factory": r"examples/deepspeed/ds_z[023](_offload|_autotp|_fp8)?_config\.json",
+    "axolotl": r"(.*/)?deepspeed_configs/zero[123](_torch_compile|_bf16(_cpuoffload_(all|params))?)?\.json",
+}
 # Among the resolved keys: those of these names that the file uses, for messages
 SPELLING = "spelling"
 # Keys that a script or a library adds to change the schedule. TRL's `--config` is a file of more keys.
-UNTRACED = r"warm_?up|schedul|min_lr|lr_(min|end|decay)|cosine|cooldown|restart_steps|relora_steps|^config$"
+UNTRACED = (
+    r"warm_?up|schedul|min_lr|lr_(min|end|decay)|cosine|cooldown|restart_steps|relora_steps"
+    r"|^(config|lr|max_train_epochs)$"
+)
 # Keys that give some parameters a peak of their own
-OTHER_PEAKS = r".+_(lr|learning_rate)(_ratio|_scale)?|lr_groups"
+OTHER_PEAKS = r"(?!scale_lr).+_(lr|learning_rate)(_ratio|_scale)?|lr_groups"
+# argparse takes the start of a flag for the flag. A shorter start than this may well be a flag of its own.
+MAX_LETTERS_LEFT_OUT = 3
 
 
 class Transformers(ConfigSystem):
-    """`TrainingArguments` keys in YAML or JSON, or as flags. Versions 4 and 5 are both understood."""
+    """`TrainingArguments` keys in YAML or JSON, or as flags. Versions 4 and 5 are both understood.
+
+    The resolved keys have `deepspeed` if a DeepSpeed config's scheduler replaces the trainer's.
+    """
 
     name = "transformers-config"
     title = "transformers"
     # Its JSON may have `train_batch_size`, as DeepSpeed's does.
     score = Score.CONFIG_KEYS + 1
-    marks = (TYPE, KWARGS, "warmup_ratio", "num_train_epochs", "per_device_train_batch_size")
+    marks = (TYPE, KWARGS, "warmup_ratio", EPOCHS, "per_device_train_batch_size")
     # Many trainers have these, so they count only together with `learning_rate`.
-    weak_marks = ("max_steps", "warmup_steps", *AXOLOTL_NAMES)
+    weak_marks = ("max_steps", "warmup_steps", *ALIASES)
     defaults: Mapping[str, object] = {
-        "learning_rate": 5e-5,
+        LR: AUTO,
         "max_steps": -1,
-        "num_train_epochs": 3,
-        TYPE: "linear",
+        EPOCHS: None,
+        TYPE: AUTO,
         "warmup_steps": 0,
         "warmup_ratio": 0,
         KWARGS: {},
         "cosine_min_lr_ratio": None,
     }
-    length_key, peak_key = "max_steps", "learning_rate"
+    length_key, peak_key = "max_steps", LR
 
     def detect(self, source: Source) -> bool:
-        if isinstance(document := source.document, dict):
-            return self._marked(lambda keys: any(key in document for key in keys))
-        return (self._is_yaml(source) or self._is_script(source)) and not is_log(config_text(source))
+        if self._is_document(source):
+            return True
+        text = config_text(source)
+        # `HfArgumentParser` takes dashes as well as underscores.
+        has_flags = self._marked(
+            lambda keys: shell.has_flag(text, [*keys, *(x.replace("_", "-") for x in keys)])
+        )
+        return has_flags and not is_log(text)
 
-    def _is_yaml(self, source: Source) -> bool:
-        return source.json_error is None and self._marked(partial(yaml_text.has_key, config_text(source)))
+    def _is_document(self, source: Source) -> bool:
+        config = top_level(source, [*self.marks, LR])
+        return self._marked(lambda keys: any(key in config for key in keys))
 
     def _marked(self, has_any: Callable[[tuple[str, ...]], bool]) -> bool:
-        return has_any(self.marks) or (has_any(("learning_rate",)) and has_any(self.weak_marks))
-
-    def _is_script(self, source: Source) -> bool:
-        """True if it has our flags, which `HfArgumentParser` takes with dashes as with underscores."""
-        text = config_text(source)
-        return self._marked(lambda keys: shell.has_flag(text, [*keys, *(x.replace("_", "-") for x in keys)]))
+        return has_any(self.marks) or (has_any((LR,)) and has_any(self.weak_marks))
 
     def resolve(self, source: Source, supplied: Supplied) -> Resolved:
-        config, supplied = self._stated(source, supplied)
-        refuse_untraced(config, [*self.defaults, *AXOLOTL_NAMES], UNTRACED, supplied)
-        settings = supplied.known_settings([*self.defaults, *AXOLOTL_NAMES, *ALL_KWARGS], config)
-        stated = {
-            AXOLOTL_NAMES.get(key, key): scalar(value)
-            for key, value in [*config.items(), *settings.items()]
-            if AXOLOTL_NAMES.get(key, key) in self.defaults and scalar(value) is not None
-        }
-        notes = [*_notes(config), *_deepspeed_notes(scalar({**config, **settings}.get("deepspeed")), source)]
-        if "learning_rate" not in stated:
-            stated["learning_rate"] = supplied.run_lr or self.defaults["learning_rate"]
-            notes.append(f"It sets no learning_rate, so {stated['learning_rate']:g} stands in for it.")
-        keys: Keys = {**self.defaults, **stated}
-        if is_open(keys["learning_rate"]) and supplied.run_lr is not None:
-            keys["learning_rate"] = supplied.run_lr
-        _fill_length(keys, supplied)
-        refuse_open(keys, "max_steps")
-        keys[KWARGS] = _kwargs(keys[KWARGS]) | {x: settings[x] for x in ALL_KWARGS & settings.keys()}
-        keys["max_steps"] = values.whole("max_steps", keys["max_steps"])
-        keys[SPELLING] = {key: name for name, key in AXOLOTL_NAMES.items() if name in config}
-        if "base_model" in config:
-            keys |= _as_axolotl(keys, stated)
-        elif "finetuning_type" in config and keys[TYPE] == "warmup_stable_decay":
-            rest = keys["max_steps"] - warmup_steps(keys)  # LLaMA-Factory's own defaults
-            keys[KWARGS] = {"num_stable_steps": rest // 3, "num_decay_steps": rest - rest // 3} | keys[KWARGS]
-        if keys[TYPE] == "cosine" and (ratio := keys["cosine_min_lr_ratio"]):
-            keys |= {TYPE: "cosine_with_min_lr", KWARGS: {"min_lr_rate": ratio}, "cosine_min_lr_ratio": None}
-        return Resolved(keys, notes=tuple(notes), steps_per_epoch=supplied.steps_per_epoch)
-
-    def _stated(self, source: Source, supplied: Supplied) -> tuple[Keys, Supplied]:
-        """The file's keys, and what is supplied apart from a script's variables."""
+        known = [*self.defaults, *ALIASES, *DIFFUSERS_KWARGS]
         # A comment or a value in a YAML file may have flags too.
-        if self._is_script(source) and not self._is_yaml(source):
-            flags, supplied = script_keys(source, supplied, "learning_rate")
-            return {flag.replace("-", "_"): value for flag, value in flags.items()}, supplied
-        config = whole_document(source)
-        if not self._marked(lambda keys: any(key in config for key in keys)):
-            raise InputError(f"it has no rates: the keys of {self.title} are not at its top level")
-        return config, supplied
+        if is_script := not self._is_document(source):
+            flags, supplied = script_keys(source, supplied, LR)
+            config = {_spelt_out(flag.replace("-", "_"), known): value for flag, value in flags.items()}
+        else:
+            config, supplied = document(source, supplied)
+        refuse_untraced(config, known, UNTRACED, supplied)
+        settings = supplied.known_settings([*known, *ALL_KWARGS, DEEPSPEED], config)
+        stated = _stated(config) | _stated(settings)
+        stated = {key: value for key, value in stated.items() if value is not None}
+        if scalar((config | settings).get("scale_lr")) and LR not in settings:
+            raise InputError(
+                f"scale_lr multiplies its rate by the batch size. Give the product with --set {LR}=VALUE"
+            )
+        program = _program(config, shell.COMMENT.sub("", source.text) if is_script else None, known)
+        if program is None and TYPE not in settings and not any(key in config for key in self.marks):
+            stated.pop(TYPE, None)  # Many programs have an `lr_scheduler`, with curves of their own.
+
+        keys: Keys = {**self.defaults, **PROGRAMS[program], **stated, EPOCHS: stated.get(EPOCHS)}
+        if supplied.run_lr is not None and (LR not in stated or is_open(keys[LR])):
+            keys[LR] = supplied.run_lr
+        if "warmup_steps" not in stated and ("warmup_ratio" in stated or keys[TYPE] == "constant"):
+            keys["warmup_steps"] = 0
+        engine = _deepspeed_config(config | settings, source, program)
+        is_replaced = bool(engine.get("scheduler"))
+        if is_replaced and TYPE not in stated:
+            keys[TYPE] = None
+        if keys[TYPE] == AUTO and program is None:
+            raise InputError(
+                f"it does not show which program it is for, and sets no {TYPE}, whose default is linear in "
+                "transformers, cosine in ms-swift and constant in LLaMA-Factory v1. If the program uses "
+                f"transformers' schedulers, add --set {TYPE}=NAME. {PREVIEW}"
+            )
+        epochs = stated.get(EPOCHS, PROGRAMS[program].get(EPOCHS, AUTO))
+        _fill_length(keys, epochs, supplied)
+        refuse_open(keys | {EPOCHS: None}, "max_steps")
+        keys["max_steps"] = values.whole("max_steps", keys["max_steps"])
+        keys[KWARGS] = _kwargs(keys[KWARGS]) | {x: settings[x] for x in ALL_KWARGS & settings.keys()}
+        keys[SPELLING] = {key: name for name, key in ALIASES.items() if name in config}
+        for name, (kind, key) in DIFFUSERS_KWARGS.items():
+            if keys[TYPE] == kind and (value := scalar((config | settings).get(name))) is not None:
+                keys[KWARGS] = {key: value} | keys[KWARGS]
+        if program == "axolotl":
+            keys |= _axolotl_warmup(keys, stated, config, epochs, supplied)
+        elif program == "LLaMA-Factory" and keys[TYPE] == "warmup_stable_decay":
+            rest = keys["max_steps"] - warmup_steps(keys)
+            keys[KWARGS] = {"num_stable_steps": rest // 3, "num_decay_steps": rest - rest // 3} | keys[KWARGS]
+        if is_replaced:
+            keys[DEEPSPEED] = _filled_by_trainer(engine, keys)
+        elif keys[TYPE] == "cosine" and (ratio := keys["cosine_min_lr_ratio"]):
+            keys |= {TYPE: "cosine_with_min_lr", KWARGS: {"min_lr_rate": ratio}, "cosine_min_lr_ratio": None}
+        notes = tuple(_notes(config, program, keys, stated))
+        return Resolved(keys, notes=notes, steps_per_epoch=supplied.steps_per_epoch)
+
+    def peak(self, keys: Keys) -> float | None:
+        return deepspeed.DeepSpeed().peak(keys[DEEPSPEED]) if DEEPSPEED in keys else super().peak(keys)
+
+    def warmup(self, keys: Keys) -> int | None:
+        return deepspeed.DeepSpeed().warmup(keys[DEEPSPEED]) if DEEPSPEED in keys else None
 
     def rates(self, keys: Keys) -> list[Rate]:
+        if DEEPSPEED in keys:
+            return deepspeed.DeepSpeed().rates(keys[DEEPSPEED])
         if keys[TYPE] in UNTRACED_TYPES:
             raise SettingError({TYPE: keys[TYPE]}, "is not traced from a config. Name the run's log instead.")
         kind = values.choice(TYPE, keys[TYPE], TYPES)
@@ -160,6 +231,14 @@ class Transformers(ConfigSystem):
     def ignored(self, keys: Keys) -> Iterator[IgnoredSetting]:
         kind, kwargs, names = keys[TYPE], keys[KWARGS], keys.get(SPELLING, {})
         reasons = {"cosine_min_lr_ratio": f"it is only for cosine, and the type is {kind}"}
+        if DEEPSPEED in keys:
+            reason = f"the scheduler of its DeepSpeed config, {keys[DEEPSPEED]['type']}, replaces it"
+            is_used = keys[DEEPSPEED].get("warmup_num_steps") == warmup_steps(keys)
+            replaced = [TYPE, KWARGS, "cosine_min_lr_ratio"] + ["warmup_steps", "warmup_ratio"] * (
+                not is_used
+            )
+            yield from (IgnoredSetting(names.get(x, x), keys[x], reason) for x in replaced if keys[x])
+            return
         if kind == "constant":
             reason = "the type constant has no warm-up. Use constant_with_warmup"
             reasons |= {"warmup_steps": reason, "warmup_ratio": reason}
@@ -167,8 +246,8 @@ class Transformers(ConfigSystem):
             reasons["warmup_ratio"] = f"warmup_steps={keys['warmup_steps']} wins. Keep one of them"
         if kind.startswith("constant"):
             reasons[KWARGS] = f"{kind} takes none"
-        if keys["num_train_epochs"] != self.defaults["num_train_epochs"]:
-            reasons["num_train_epochs"] = f"max_steps={keys['max_steps']} wins. Keep one of them"
+        if keys[EPOCHS] != PROGRAMS["transformers"][EPOCHS]:  # which a saved config lists
+            reasons[EPOCHS] = f"max_steps={keys['max_steps']} wins. Keep one of them"
         yield from (IgnoredSetting(names.get(x, x), keys[x], why) for x, why in reasons.items() if keys[x])
         if kind == "cosine_with_restarts" and kwargs.get("num_cycles", 1) == 1:
             reason = f"with one cycle it never restarts, and is a plain cosine. Set num_cycles in {KWARGS}"
@@ -183,16 +262,72 @@ class Transformers(ConfigSystem):
                 yield IgnoredSetting(f"{KWARGS}.{key}", kwargs[key], reason)
 
 
-def _fill_length(keys: Keys, supplied: Supplied) -> None:
-    """Sets `max_steps`. Unless the file's own `max_steps` overrules the epochs, it resets those."""
+def _spelt_out(flag: str, known: list[str]) -> str:
+    """The known flag that argparse would take this one for, or else the flag itself."""
+    longer = [key for key in known if key.startswith(flag)]
+    is_start = len(longer) == 1 and len(longer[0]) - len(flag) <= MAX_LETTERS_LEFT_OUT
+    return longer[0] if is_start else flag
+
+
+def _stated(config: Keys) -> Keys:
+    """The keys that the rates depend on, under transformers' names. Null stands for a key that is not set."""
+    stated: Keys = {}
+    for name, given in config.items():
+        if (key := ALIASES.get(name, name)) in Transformers.defaults:
+            value = scalar(given)
+            if isinstance(value, dict) and key != KWARGS:
+                raise SettingError({name: "..."}, f"is a mapping, which lrexp cannot trace. {PREVIEW}.")
+            if value is not None and stated.get(key) not in (None, value):
+                raise SettingError(
+                    {name: value}, f"contradicts its other {key}, {stated[key]}. Keep one of them."
+                )
+            stated[key] = stated.get(key) if value is None else value
+    return stated
+
+
+def _program(config: Keys, script: str | None, known: list[str]) -> str | None:
+    """The one of `PROGRAMS` that a config shows itself to be for. `script` is its text, if it is a script."""
+
+    def has(*keys: str) -> bool:
+        return any(key in config for key in keys)
+
+    def runs(command: str) -> bool:
+        return script is not None and re.search(rf"(?<![\w-])(?:{command})(?![\w-])", script) is not None
+
+    if has("lr_warmup_steps", "pretrained_model_name_or_path"):
+        return "diffusers"
+    if has("sft_type", "model_id_or_path"):
+        return "ms-swift 2"
+    if runs(r"swift\s+(?:sft|pt|rlhf)|swift/cli/\w+\.py") or (
+        has("model") and has("train_type", "tuner_type")
+    ):
+        return "ms-swift"
+    if has("train_dataset") and has(
+        "model_class", "dist_config", "kernel_config", "peft_config", "sample_backend"
+    ):
+        return "LLaMA-Factory v1"
+    if has("finetuning_type"):
+        return "LLaMA-Factory"
+    if script is None and has("base_model") and not has("model_name_or_path"):
+        return "axolotl"
+    has_trainer = script is None or has("do_train", "save_strategy", "eval_strategy", "evaluation_strategy")
+    if runs(r"trl\s+[a-z]+") or (has("model_name_or_path") and has_trainer):
+        return "transformers or TRL"
+    # Any other program has keys of its own, for its model and its data.
+    others = [key for key in config if key not in known]
+    is_bare = not others or (has(*Transformers.marks) and all(map(TRAINER_KEYS.fullmatch, others)))
+    return "transformers" if script is None and is_bare else None
+
+
+def _fill_length(keys: Keys, epochs: object, supplied: Supplied) -> None:
+    """Sets `max_steps`. The epochs stay among the keys only if the file's own `max_steps` overrules them."""
     if supplied.steps is None and keys["max_steps"] not in (-1, 0):
         if supplied.run_steps and is_open(keys["max_steps"]):
             keys["max_steps"] = supplied.run_steps
         return
-    epochs, keys["num_train_epochs"] = keys["num_train_epochs"], Transformers.defaults["num_train_epochs"]
+    keys[EPOCHS] = None
     if supplied.steps is None and supplied.steps_per_epoch is not None:
-        refuse_open({"num_train_epochs": epochs}, "max_steps")
-        keys["max_steps"] = math.ceil(values.positive("num_train_epochs", epochs) * supplied.steps_per_epoch)
+        keys["max_steps"] = _steps_in(epochs, supplied.steps_per_epoch)
     elif (steps := supplied.steps or supplied.run_steps) is not None:
         keys["max_steps"] = steps
     else:
@@ -202,48 +337,110 @@ def _fill_length(keys: Keys, supplied: Supplied) -> None:
         )
 
 
+def _steps_in(epochs: object, per_epoch: int) -> int:
+    refuse_open({EPOCHS: epochs}, "")
+    return math.ceil(values.positive(EPOCHS, epochs) * per_epoch)
+
+
 def _kwargs(given: object) -> Keys:
     """`lr_scheduler_kwargs`, which a flag gives as JSON."""
-    kwargs = yaml_text.nested(re.sub(r'":(?! )', '": ', given)) if isinstance(given, str) else given
+    kwargs = parsed(given, is_json=True) if isinstance(given, str) and given.startswith("{") else given
     if not isinstance(kwargs, dict):
         raise SettingError({KWARGS: given}, 'is not a mapping. Write it as {"num_cycles": 3}.')
     return {key: scalar(value) for key, value in kwargs.items() if scalar(value) is not None}
 
 
-def _as_axolotl(keys: Keys, stated: Keys) -> Keys:
-    """The keys that axolotl hands on: it has other defaults, rounds a ratio down, and turns 1 step into 2."""
-    steps, ratio = keys["max_steps"], values.fraction("warmup_ratio", keys["warmup_ratio"])
-    warmup = int(ratio * steps) if "warmup_ratio" in stated else min(int(0.03 * steps), 100)
-    warmup = stated.get("warmup_steps", warmup)
-    handed = {TYPE: stated.get(TYPE, "cosine"), "warmup_steps": 2 if warmup == 1 else warmup}
-    if handed[TYPE] == "constant":  # Only what the file sets can be reported as ignored.
+def _axolotl_warmup(keys: Keys, stated: Keys, config: Keys, epochs: object, supplied: Supplied) -> Keys:
+    """The warm-up that axolotl hands on: it has a default, rounds a share down, and turns 1 step into 2."""
+    if keys[TYPE] == "constant":  # Only what the file sets can be reported as ignored.
         return {}
-    return handed if "warmup_steps" in stated and warmup else handed | {"warmup_ratio": 0}
+    if "warmup_steps" in stated:
+        given = stated["warmup_steps"]
+        return {"warmup_steps": 2 if given == 1 else given} | ({} if given else {"warmup_ratio": 0})
+    ratio = values.fraction("warmup_ratio", stated.get("warmup_ratio", 0.03))
+    steps, method, handed = keys["max_steps"], scalar(config.get("rl")), {}
+    if method in ("grpo", "ebft"):  # It leaves the share to transformers.
+        return {"warmup_ratio": ratio}
+    is_streamed = any(scalar(config.get(key)) for key in ("pretraining_dataset", "streaming"))
+    if supplied.steps is None and stated.get("max_steps", 0) == steps and ratio and not is_streamed:
+        if (per_epoch := supplied.steps_per_epoch or supplied.run_steps_per_epoch) is None:
+            raise InputError(
+                "axolotl takes its warm-up as a share of max_steps or of the epochs' steps, whichever are "
+                "fewer. Add --set steps_per_epoch=N, counted in optimizer updates"
+            )
+        steps = _steps_in(epochs, per_epoch) if method else min(steps, _steps_in(epochs, per_epoch))
+        handed = {EPOCHS: None}
+    warmup = int(ratio * steps) if "warmup_ratio" in stated else min(int(ratio * steps), 100)
+    return {**handed, "warmup_steps": 2 if warmup == 1 else warmup, "warmup_ratio": 0}
 
 
-def _notes(config: Keys) -> Iterator[str]:
+def _notes(config: Keys, program: str | None, keys: Keys, stated: Keys) -> Iterator[str]:
+    if DEEPSPEED in keys:
+        yield f"Its scheduler is that of its DeepSpeed config, {keys[DEEPSPEED]['type']}."
+    for key in (LR, TYPE):
+        if key not in stated and keys[key] is not None:
+            whose = f"the default of {program}" if keys[key] == PROGRAMS[program].get(key) else "the run's"
+            yield f"It sets no {key}, so {keys[key]} stands in for it, {whose}."
     others = [key for key, value in config.items() if re.fullmatch(OTHER_PEAKS, key) and scalar(value)]
     if others:
         yield f"Only learning_rate is traced, and not the parameters that {' and '.join(others)} is for."
 
 
-def _deepspeed_notes(named: object, source: Source) -> Iterator[str]:
-    """Refuses a DeepSpeed config with a scheduler, which replaces the trainer's. Notes one that is absent."""
-    if isinstance(named, str):
-        places = [folder / named for folder in (*source.path.resolve().parents, Path())]
-        # os.path, because it does not raise on a name that no file could have
-        if (found := next(filter(os.path.isfile, places), None)) is None:
-            name = "" if "$" in named or named == AUTO else f" {named}"
-            yield f"Its DeepSpeed config{name} was not found. A scheduler block there would replace this one."
-            return
-        replaced = re.search(r'"scheduler"\s*:\s*\{\s*"', read_text(found)) is not None
-    else:
-        found, replaced = source.path, isinstance(named, dict) and bool(named.get("scheduler"))
-    if replaced:
-        raise InputError(
-            f"its deepspeed config, in {found}, has a scheduler block, which replaces {TYPE}. "
-            "Name that config instead, or add --set deepspeed=null to trace these keys without it"
-        )
+def _deepspeed_config(config: Keys, source: Source, program: str | None) -> Keys:
+    """The DeepSpeed config that is named or written out. Empty if there is none that could have a scheduler."""
+    given = (scalar(config.get(key)) for key in (DEEPSPEED, "deepspeed_config", "deepspeed_config_file"))
+    named = next((each for each in given if each and each is not True), None)
+    if named is None and DEEPSPEED not in config and (launcher := _found(config.get("config_file"), source)):
+        with reading(launcher):  # accelerate's
+            engine = parsed(read_text(launcher), is_json=False).get("deepspeed_config")
+        named = scalar(engine.get("deepspeed_config_file")) if isinstance(engine, dict) else None
+    if not isinstance(named, str) or program == "diffusers":
+        return named if isinstance(named, dict) else {}
+    if (found := _found(named, source)) is not None:
+        with reading(found):
+            return parsed(read_text(found), is_json=True)
+    is_written_out = '"zero_optimization"' in source.text and '"scheduler"' not in source.text
+    if is_written_out or re.fullmatch(SHIPPED.get(program or "", ""), named):
+        return {}
+    lost = "is left open" if is_open(named) else f"{named} is not found"
+    raise InputError(
+        f"its DeepSpeed config {lost}, and a scheduler block there would replace {TYPE}. "
+        f"Name that file with --set {DEEPSPEED}=PATH"
+    )
+
+
+def _found(named: object, source: Source) -> Path | None:
+    """The file that a config names, relative to its own folder, to one above it, or to the current one."""
+    if not isinstance(named, str):
+        return None
+    # A variable at the start most often stands for one of those folders.
+    named = re.sub(r"^\$\{\w+\}/", "", named)
+    places = (folder / named for folder in (*source.path.resolve().parents, Path()))
+    # os.path, because it does not raise on a name that no file could have
+    return next(filter(os.path.isfile, places), None)
+
+
+def _filled_by_trainer(engine: Keys, keys: Keys) -> Keys:
+    """The keys of a DeepSpeed config's scheduler, with each "auto" filled in as the `Trainer` does it."""
+    block, lr = engine["scheduler"], values.positive(LR, keys[LR])
+    stated = deepspeed.params(block)
+    own = {
+        "warmup_max_lr": lr,
+        "total_num_steps": keys["max_steps"],
+        "warmup_num_steps": max(warmup_steps(keys), 1),
+    }
+    compared = stated | {"lr": deepspeed.params(engine.get("optimizer")).get("lr", AUTO)}
+    for key, value in (own | {"lr": lr}).items():
+        if compared.get(key, AUTO) not in (AUTO, value):
+            problem = (
+                f'in its DeepSpeed config is not the Trainer\'s {value}, which stops the run. Make it "auto".'
+            )
+            raise SettingError({key: compared[key]}, problem)
+    filled = (
+        {**block, "params": stated | {key: own[key] for key in own if key in stated}} if stated else block
+    )
+    joined = {"scheduler": filled, "optimizer": {"params": {"lr": lr}}}
+    return deepspeed.scheduler_keys(joined, Supplied(steps=keys["max_steps"]))
 
 
 def warmup_steps(keys: Keys) -> int:

@@ -31,6 +31,11 @@ TOKEN = re.compile(
     re.MULTILINE,
 )
 ASSIGNMENTS = re.compile(r"""(?m)^[ \t]*(?:export[ \t]+)?\w+=[^\s"'(`;]*(?:[ \t]+\w+=[^\s"'(`;]*)+""")
+# A default for a variable, as `if [ -z "$NAME" ]; then NAME=...; fi`, with no block inside it
+UNLESS_SET = re.compile(
+    r"""\bif[ \t]+\[\[?[ \t]+-z[ \t]+"?\$\{?(?P<name>[A-Za-z_]\w*)(?::?[-+]\w*)?\}?"?[ \t]+\]\]?[;\s]+then\s"""
+    r"(?P<body>(?:(?!(?<![\w-])(?:if|elif|else|fi|exit)(?![\w-]))[\s\S]){0,5000})(?<![\w-])fi(?![\w-])"
+)
 OPENING = ("then", "case", "do", "{")
 VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?[-=]([^{}]*))?\})")
 ARITHMETIC = re.compile(r"\$\(\((.*)\)\)")
@@ -57,13 +62,18 @@ def variables(text: str) -> set[str]:
     return set(re.findall(r"\$\{?(\w+)", text)) | set(re.findall(r"(?m)^[ \t]*(?:export )?(\w+)=", text))
 
 
-def flags(text: str, given: Mapping[str, object], main: str) -> dict[str, str]:
+def flags(text: str, given: Mapping[str, object], main: str, triples: Collection[str] = ()) -> dict[str, str]:
     """Each flag's value, by its name without the dashes. A flag without a value has "true".
 
     `given` replaces the script's own variables. `main` is a flag that the training command always has: a
-    flag in some other branch of an `if` may not reach that command.
+    flag in some other branch of an `if` may not reach that command. The flags in `triples` take three
+    words, which are joined by commas.
     """
     text = COMMENT.sub("", text).replace("\\\n", " ")
+    text = UNLESS_SET.sub(lambda match: _as_if_unset(match, given), text)
+    for flag in triples:
+        three = rf"(--{flag})" + rf"[ \t]+(?!--)({WORD})" * 3
+        text = re.sub(three, lambda x: f"{x[1]} " + ",".join(y.strip("\"'") for y in x.groups()[1:]), text)
     # So that a function's brace, and each assignment of several on a line, starts a command
     text = re.sub(r"(?m)^[ \t]*function[ \t]+[\w-]+[ \t]*(?=\{)", "", text)
     text = ASSIGNMENTS.sub(lambda line: re.sub(r"[ \t]+(?=\w+=)", ";", line[0]).lstrip(";"), text)
@@ -83,6 +93,15 @@ def flags(text: str, given: Mapping[str, object], main: str) -> dict[str, str]:
             found.setdefault(token["flag"], []).append((branch, value))
     commands = [place for place, _ in found.get(main, [((), "")])]
     return {flag: _decided(uses, commands) for flag, uses in found.items()}
+
+
+def _as_if_unset(match: re.Match[str], given: Mapping[str, object]) -> str:
+    """The body of an `UNLESS_SET` if nothing has set its variable by then, and otherwise all of it."""
+    name = match["name"]
+    is_set = name in given or re.search(
+        rf"(?<![\w$-]){name}\+?=|\b(?:read|for)\b.*\b{name}\b", match.string[: match.start()]
+    )
+    return match[0] if is_set or f"{name}=" not in match["body"] else f"\n{match['body']}\n"
 
 
 def _decided(uses: list[tuple[Branch, str]], commands: list[Branch]) -> str:

@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from lrexp.readers.configs import Keys, scalar
-from lrexp.readers.configs.timm import ALWAYS, EPOCH, NEWER_SCHEDULES, NEWER_VERSION, SCHEDULES, Timm
+from lrexp.readers.configs.timm import ALWAYS, EPOCH, NEWER_SCHEDULES, SCHEDULES, Timm, version_needed
 from lrexp.translation.features import Features
 from lrexp.translation.targets import Form, Target
 
@@ -91,5 +91,4 @@ class TimmTarget(Target):
 
 
 def _version_needed(keys: Keys) -> list[str]:
-    needed = f"sched: {keys['sched']} needs timm {NEWER_VERSION} or later. An older one ignores it silently."
-    return [needed] if keys["sched"] in NEWER_SCHEDULES else []
+    return [version_needed(keys["sched"])] if keys["sched"] in NEWER_SCHEDULES else []
