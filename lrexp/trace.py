@@ -255,5 +255,7 @@ class TracedConfig(RateLog):
     keys: Mapping[str, object] | None = None
     stated_peak: float | None = None
     stated_warmup: int | None = None
+    # Its shape and floor, only where they cannot be fitted, because its decay goes at an uneven pace
+    stated_decay: tuple[str, float] | None = None
     # The keys that have no effect
     ignored: tuple[IgnoredSetting, ...] = ()

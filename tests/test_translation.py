@@ -14,7 +14,8 @@ from pytest import approx
 from lrexp.__main__ import main
 from lrexp.readers.configs import Supplied
 from lrexp.readers.sources import load
-from lrexp.translation import translate
+from lrexp.trace import Trace
+from lrexp.translation import percent, translate
 from lrexp.translation.targets import all_targets
 from tests.recorded_configs import CASES
 
@@ -277,3 +278,116 @@ def test_the_overrides_give_the_rates_in_a_real_run(command, python, tmp_path):
 def test_the_manuals_table_is_what_the_code_finds():
     table = runpy.run_path(str(ROOT / "docs/images/configs/draw.py"))["table"]()
     assert table in (ROOT / "docs/configs.md").read_text()
+
+
+def schedule(name, **keys):
+    return json.dumps({"lr": 0.1, "steps": 100, "schedule": {"_target_": f"lrexp.{name}", **keys}})
+
+
+def executed(code, lr, steps):
+    def build(optimizer):
+        names = {"optimizer": optimizer}
+        exec(code, names)
+        return names["scheduler"]
+
+    return used_rates(build, lr, steps)
+
+
+@pytest.mark.parametrize(
+    ("source", "classes"),
+    [
+        (schedule("Cosine", min_lr=0.01), "CosineAnnealingLR, LinearLR, SequentialLR"),
+        (
+            schedule("Cosine", start_factor=0, decay=50),
+            "ConstantLR, CosineAnnealingLR, LinearLR, SequentialLR",
+        ),
+        (schedule("Constant", warmup=0), "ConstantLR"),
+        (schedule("Linear", warmup=0), "LinearLR"),
+        (schedule("WSD"), "ConstantLR, LinearLR, SequentialLR"),
+        (schedule("Polynomial", power=2), "LinearLR, PolynomialLR, SequentialLR"),
+        (schedule("Exponential", warmup=0), "ExponentialLR"),
+        (schedule("Step"), "LinearLR, MultiStepLR, SequentialLR"),
+        (schedule("Step", warmup=0, every=20), "StepLR"),
+        (schedule("Restarts", warmup=0, cycle=15, cycle_mult=2), "CosineAnnealingWarmRestarts"),
+        (schedule("OneCycle"), "OneCycleLR"),
+        (schedule("RangeTest"), "ChainedScheduler, ConstantLR, ExponentialLR"),
+        (schedule("Restarts", cycle=15, cycle_mult=2, cycle_decay=0.5), "LambdaLR"),
+        (schedule("WSD", shape="sqrt"), "LambdaLR"),
+        (schedule("InverseSqrt"), "LambdaLR"),
+        (schedule("Cosine", warmup=10, staircase=True, steps_per_epoch=5), "LambdaLR"),
+    ],
+)
+def test_the_python_for_torch_gives_the_rates(source, classes, command, tmp_path):
+    status, code, err = command("translate", source, "--to", "torch")
+    wanted = load(tmp_path / "file1").trace.rates[0]
+    assert status == 0 and "is exact" in err and f"lr_scheduler import {classes}\n" in code
+    assert executed(code, wanted.max(), 100) == approx(wanted, rel=0, abs=1e-12 * wanted.max())
+
+
+@pytest.mark.slow
+def test_every_recorded_case_has_python_for_torch(tmp_path):
+    inexact = []
+    for case in CASES:
+        found = translate(case.load(tmp_path), "torch")
+        rates = executed(found.text, found.config["lr"], len(case.rates))
+        assert rates == approx(found.log.trace.rates[0], rel=0, abs=1e-12 * max(rates)), case
+        inexact += [str(case)] * (not found.comparison.match)
+    assert inexact == []
+
+
+@pytest.mark.parametrize(
+    ("source", "keys"),
+    [
+        (schedule("Linear"), {"lr_scheduler_type": "linear"}),
+        (
+            schedule("WSD"),
+            {
+                "lr_scheduler_type": "warmup_stable_decay",
+                "lr_scheduler_kwargs": {"num_decay_steps": 20, "decay_type": "linear"},
+            },
+        ),
+        (
+            schedule("Linear", min_lr=0.01),
+            {"lr_scheduler_type": "polynomial", "lr_scheduler_kwargs": {"lr_end": 0.01}},
+        ),
+    ],
+)
+def test_the_nearest_keeps_the_shape_and_the_floor(source, keys, command):
+    status, out, _ = command("translate", source, "--to", "transformers")
+    assert (status, yaml.safe_load(out)) == (
+        1,
+        {"learning_rate": 0.1, "max_steps": 100, "warmup_steps": 5, **keys},
+    )
+
+
+def test_a_recent_schedule_of_timms_names_its_version(command):
+    _, out, err = command("translate", schedule("WSD"), "--to", "timm")
+    assert yaml.safe_load(out)["sched"] == "wsd" and "needs timm 1.0.31" in out and "needs timm 1.0.31" in err
+
+
+def test_a_wide_gap_is_a_plain_percentage():
+    assert [percent(x) for x in (0.00053, 0.055, 0.0999, 1, 12.5)] == [
+        "0.053%",
+        "5.5%",
+        "10%",
+        "100%",
+        "1250%",
+    ]
+
+
+def test_a_log_is_translated_up_to_its_fault(command):
+    status, out, err = command("translate", RECORDED / "hf_resume_warmup_replay.json", "--to", "transformers")
+    keys = {"learning_rate": 1e-4, "max_steps": 160, "lr_scheduler_type": "cosine", "warmup_steps": 16}
+    assert (status, yaml.safe_load(out)) == (1, keys) and "up to its fault at step 90" in err
+
+
+def test_a_trace_is_translated_and_the_result_shows_itself():
+    found = translate(Trace.from_start(np.array([[4.0, 3, 2, 1]]) / 10, 4), "megatron")
+    assert found.comparison and found.config == {
+        "train-iters": 4,
+        "lr": 0.4,
+        "min-lr": 0,
+        "lr-decay-style": "linear",
+    }
+    assert repr(found) == "<Translation to megatron: exact>"
+    assert "<pre>--train-iters 4" in found._repr_html_()

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lrexp import formats
-from lrexp.analysis.config_rules import config_faults
+from lrexp.analysis.config_rules import as_stated, config_faults
 from lrexp.analysis.expectations import Expected, unmet
 from lrexp.analysis.false_start import without_false_start
 from lrexp.analysis.fitting.approximate import coarse_decay, decay_under_warmup
 from lrexp.analysis.fitting.fit import Fit, fit_piecewise, identify_schedule
 from lrexp.analysis.fitting.piecewise import PiecewiseFit
 from lrexp.analysis.rules import TOO_FEW, Finding, find_faults, too_few_points
-from lrexp.trace import RateLog, TracedConfig
+from lrexp.trace import RateLog
 
 SEVERITIES = ("error", "warning", "note")
 
@@ -78,9 +78,7 @@ def check(
     elif fit is None and piecewise is not None and not piecewise.breakpoints:
         shape = (decay_under_warmup if log.warms_up_within_epochs else coarse_decay)(piecewise.first.points)
         fit = None if shape is None else Fit(shape, None, None, None, None, piecewise.first)
-    if fit is not None and fit.warmup is not None and isinstance(log, TracedConfig):
-        near = log.stated_warmup is not None and abs(log.stated_warmup - fit.warmup) <= 1
-        fit = replace(fit, warmup=log.stated_warmup) if near else fit
+    fit = as_stated(log, fit, piecewise)
     too_few = too_few_points(log, fit)
     wrong = list(unmet(expected if isinstance(expected, Expected) else Expected(expected), log, fit))
     wrong = [] if partial else wrong

@@ -1,12 +1,30 @@
 """The rules of `lrexp check` that compare a config's rates with what its keys say."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from lrexp.analysis.fitting.fit import Fit
+from lrexp.analysis.fitting.piecewise import PiecewiseFit
 from lrexp.analysis.rules import Finding
 from lrexp.trace import RateLog, TracedConfig
 
 # The highest rate may fall short of the stated peak by this share of it.
 PEAK_TOLERANCE = 0.02
+
+
+def as_stated(log: RateLog, fit: Fit | None, piecewise: PiecewiseFit | None) -> Fit | None:
+    """A config's fit in the terms of its keys, where its system's way of counting makes the two differ."""
+    if not isinstance(log, TracedConfig) or piecewise is None:
+        return fit
+    warmup = log.stated_warmup
+    if log.stated_decay is not None and not piecewise.still_rising:
+        shape, floor = log.stated_decay
+        start = fit.decay_start if fit is not None and shape == "wsd" else warmup
+        return Fit(shape, log.stated_peak, warmup, log.done, floor, piecewise.first, start)
+    is_near = (
+        fit is not None and None not in (warmup, fit.warmup) and abs((warmup or 0) - (fit.warmup or 0)) <= 1
+    )
+    return replace(fit, warmup=warmup) if fit is not None and is_near else fit
 
 
 def config_faults(log: RateLog) -> Iterator[Finding]:

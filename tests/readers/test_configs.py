@@ -5,13 +5,12 @@ from pathlib import Path
 import pytest
 import yaml
 from pytest import approx
-from torch.optim import lr_scheduler
 
 from lrexp.analysis.check import check
 from lrexp.compat.deepspeed._schedulers import parameters
 from lrexp.errors import InputError
 from lrexp.readers.configs import AUTO, Supplied
-from lrexp.readers.configs.deepspeed import DEFAULTS, MOMENTUM, TORCH_TYPES
+from lrexp.readers.configs.deepspeed import DEFAULTS, MOMENTUM
 from lrexp.readers.sources import load, read
 
 REFERENCE = Path(__file__).parents[1] / "reference"
@@ -89,16 +88,6 @@ def test_a_range_test_is_not_stuck_in_warmup(saved):
     assert check(load(saved(block("LRRangeTest")), supplied=Supplied(steps=100))).clean
 
 
-@pytest.mark.parametrize("kind", sorted(set(lr_scheduler.__all__) - {"LRScheduler"}))
-def test_a_scheduler_of_torchs_is_named_as_such(kind, saved):
-    with pytest.raises(InputError, match=f"{kind} is torch's.* run's log.*lrexp.record"):
-        read(saved(block(kind, T_max=10)))
-
-
-def test_every_type_that_is_called_torchs_is_torchs():
-    assert set(TORCH_TYPES) <= set(lr_scheduler.__all__)
-
-
 def test_maxtext_inherits_from_its_base(saved):
     saved("steps: 1_000\nlearning_rate: 3.e-5\nlearning_rate_final_fraction: 0.1\n", "base.yml")
     trace = read(
@@ -129,9 +118,11 @@ def test_a_tag_in_a_config_runs_nothing(saved, tmp_path):
         ),
         (block("WarmupLR"), {"settings": {"warmup_num_step": 1}}, "Did you mean warmup_num_steps"),
         (block("WarmupDecayLR"), {"steps": 5, "settings": {"lr": 1}}, "lr=1 has no effect"),
-        (block("WarmupDecayLR", total_num_steps=1e12), {}, "past the limit of 10,000,000"),
+        (block("WarmupDecayLR", total_num_steps=1e13), {}, "past the limit of 1,000,000,000,000"),
         ("warmup_steps_fraction: 0.1\n", {}, "--steps N"),
         ("steps: 10\nwarmup_steps_fraction: 2\n", {}, "warmup_steps_fraction=2 is out of range"),
+        ("base_config: base.yml\nsteps: 9\nwarmup_steps: 2", {}, "warmup_steps=2 may change the rates"),
+        ("base_config: base.yml\nnum_batches: 9", {}, "RL trainer"),
         ("base_config: log\n", {}, "nested deeper than the limit of 10"),
     ],
 )

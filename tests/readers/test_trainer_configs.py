@@ -18,6 +18,7 @@ from lrexp.readers.sources import CONFIG_SYSTEMS, load, read
 from tests.recorded_configs import CASES, FILES
 
 TESTS = Path(__file__).parents[1]
+SAMPLES = TESTS / "sample_configs"
 HF = "learning_rate: 1\nmax_steps: 10\n"
 AXOLOTL = "base_model: x\nlearning_rate: 1\nnum_epochs: 2\n"
 MEGATRON = "python pretrain_gpt.py --train-iters 10 --lr 1 "
@@ -66,8 +67,9 @@ def test_transformers_in_every_spelling(form, saved):
         words = {key: f"'{json.dumps(x)}'" if isinstance(x, dict) else x for key, x in keys.items()}
         text = {
             "json": json.dumps({**keys, "train_batch_size": 8}),
-            "flags": "python run.py" + "".join(f" \\\n  --{key} {x}" for key, x in words.items()),
-            "dashes": "run" + "".join(f" --{key.replace('_', '-')}={x}" for key, x in words.items()),
+            "flags": "python run.py --model_name_or_path x --do_train"
+            + "".join(f" \\\n  --{key} {x}" for key, x in words.items()),
+            "dashes": "trl sft" + "".join(f" --{key.replace('_', '-')}={x}" for key, x in words.items()),
             "axolotl": case.text.replace("lr_scheduler_type", "lr_scheduler"),
         }[form]
         assert read(saved(text)).rates[0] == approx(case.rates, rel=0, abs=1e-12 * max(case.rates)), text
@@ -88,15 +90,123 @@ def test_llama_factory_fills_in_the_lengths_of_wsd(saved):
     assert read(saved(text)).rates[0] == approx([1, 1, 1, 0.853553, 0.5, 0.146447], abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("keys", "steps", "warmup"),
+    [
+        ("", 100, 3),
+        ("max_steps: 400\nwarmup_ratio: 0.1", 400, 10),
+        ("max_steps: 50\nwarmup_ratio: 0.1", 50, 5),
+        ("max_steps: 400\nwarmup_ratio: 0.1\npretraining_dataset: x", 400, 40),
+        ("max_steps: 50\nwarmup_ratio: 0.1\nrl: dpo", 50, 10),
+    ],
+)
+def test_axolotl_trains_one_epoch_and_warms_up_for_a_share_of_the_fewer_steps(keys, steps, warmup, saved):
+    trace = read(saved(f"base_model: x\nlearning_rate: 1\n{keys}"), steps_per_epoch=100)
+    assert (trace.length, trace.rates[0].argmax()) == (steps, warmup)
+
+
+@pytest.mark.parametrize(
+    ("text", "rates"),
+    [
+        (
+            "model: x\ntrain_dataset: y\ndist_config: {name: fsdp2}\nlearning_rate: 1\nmax_steps: 4",
+            [1, 1, 1, 1],
+        ),
+        ("model: x\ntuner_type: lora\nlearning_rate: 1\nmax_steps: 3", [1, 0.75, 0.25]),
+        ("model_name_or_path: x\nlearning_rate: 1\nmax_steps: 4", [1, 0.75, 0.5, 0.25]),
+        ("trl sft --learning_rate 1 --max_step 4 --warmup_step 2", [0, 0.5, 1, 0.5]),
+        (
+            "run --learning_rate 1 --max_train_steps 4 --lr_warmup_steps 0 --lr_num_cycles 2 "
+            "--lr_scheduler cosine_with_restarts",
+            [1, 0.5, 1, 0.5],
+        ),
+    ],
+)
+def test_each_program_has_its_own_defaults_and_spellings(text, rates, saved):
+    assert read(saved(text)).rates[0] == approx(rates)
+
+
+def test_argparse_takes_the_start_of_a_flag(saved):
+    assert read(saved("trl sft --learning_rate 1 --num_train_epoch 1"), steps_per_epoch=7).length == 7
+
+
 def test_a_deepspeed_scheduler_replaces_the_trainers(saved):
-    path = saved(HF + "deepspeed: ds.json")
-    assert "ds.json was not found" in load(path).notes[0]
-    saved('{"zero_optimization": {"stage": 2}}', "ds.json")
-    assert load(path).notes == ()
-    saved(deepspeed("WarmupLR"), "ds.json")
-    with pytest.raises(InputError, match="has a scheduler block, which replaces lr_scheduler_type"):
+    path = saved(HF + "lr_scheduler_type: cosine\nwarmup_steps: 2\ndeepspeed: ds.json")
+    with pytest.raises(InputError, match=r"ds.json is not found.*--set deepspeed=PATH"):
         load(path)
-    assert read(path, settings={"deepspeed": "null"}).length == 10
+    saved('{"zero_optimization": {"stage": 2}}', "ds.json")
+    assert read(path).rates[0, 6] == approx(0.5)
+    autos = dict.fromkeys(("warmup_min_lr", "warmup_max_lr", "warmup_num_steps", "total_num_steps"), "auto")
+    saved("// mine\n" + deepspeed("WarmupDecayLR", **autos), "ds.json")
+    log = load(path)
+    assert log.trace.rates[0] == approx([0, 0, 1, 1, 7 / 8, 6 / 8, 5 / 8, 4 / 8, 3 / 8, 2 / 8])
+    assert [each.key for each in log.ignored] == ["lr_scheduler_type"]
+    saved(deepspeed("WarmupDecayLR", **autos | {"total_num_steps": 99}), "ds.json")
+    with pytest.raises(InputError, match="total_num_steps=99 .* not the Trainer's 10"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--deepspeed ${ROOT}/conf/ds.json", "--deepspeed_config_file conf/ds.json", "--config_file a.yaml"],
+)
+def test_a_deepspeed_config_is_found_however_it_is_named(flags, saved, tmp_path):
+    (tmp_path / "conf").mkdir()
+    saved(deepspeed("WarmupLR", warmup_max_lr="auto", warmup_num_steps="auto"), "conf/ds.json")
+    saved("deepspeed_config: {deepspeed_config_file: conf/ds.json}", "a.yaml")
+    assert read(saved(f"run {flags} --learning_rate 1 --max_steps 4")).rates.tolist() == [[0, 0, 1, 1]]
+
+
+def test_a_batch_size_rampup_moves_the_schedule_by_samples(saved):
+    """Two updates of 2 samples and one of 4, and then batches of 6."""
+    flags = "--train-samples 27 --lr-warmup-samples 4 --global-batch-size 6 --lr-decay-samples 24"
+    path = saved(f'FIRST=2\nrun --lr 1 {flags} --rampup-batch-size "$FIRST" 2 8 --bf16')
+    assert read(path).rates[0] == approx([0, 0.5, 1, 0.8, 0.5, 0.2])
+    assert read(path, steps=4).rates[0] == approx([0, 0.5, 1, 0.8])
+
+
+@pytest.mark.parametrize(
+    ("warmup", "rates"),
+    [
+        ("--lr-warmup-tokens 20", [0, 0, 0.5, 1, 0.75, 0.5]),
+        ("--lr-warmup-iters 2", [0, 0.5, 1, 0.8, 0.6, 0.4]),
+    ],
+)
+def test_tokens_reach_the_scheduler_an_update_late(warmup, rates, saved):
+    text = "run --lr 1 --train-iters 99 --global-batch-size 2 --seq-length 5 --train-tokens 55 --lr-decay-tokens 60"
+    assert read(saved(f"{text} {warmup}")).rates[0] == approx(rates)
+    with pytest.raises(InputError, match="shorter sequences"):
+        read(saved(f'CL_ENABLED="true"\n{text} {warmup}'))
+
+
+@pytest.mark.parametrize("case", json.loads((SAMPLES / "expected.json").read_text()), ids=lambda x: x["file"])
+def test_the_sample_configs(case, capsys):
+    status = main(["check", str(SAMPLES / case["file"]), *case.get("args", []), "--json"])
+    out, err = capsys.readouterr()
+    assert "=null" not in err and "--pattern" not in err
+    if "refused" in case:
+        assert status == 2 and case["refused"] in err
+        return
+    found = json.loads(out)
+    assert found["fit"] == approx(case["fit"], rel=1e-3)
+    assert [x["rule"] for x in found["findings"] if x["severity"] != "note"] == case["faults"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.py", "optim_wrapper = dict(optimizer=dict(type='SGD', lr=0.02))\n"),
+        ("a.gin", "train.learning_rate = 0.1\n"),
+        ("a", "SOLVER:\n  BASE_LR: 0.02\n  STEPS: (60000, 80000)\n"),
+        ("a", "fairseq-train data --lr 5e-4 --warmup-updates 4000\n"),
+        ("a.json", '{"optimizer": "adam", "scheduler": {"name": "cosine"}}'),
+        ("a.yaml", "model: {_target_: my.Net}\noptimizer: {_target_: torch.optim.SGD, lr: 1}"),
+    ],
+)
+def test_another_programs_config_is_pointed_to_watch(name, text, saved):
+    with pytest.raises(InputError, match=r"cannot trace.*lrexp watch --preview") as error:
+        load(saved(text, name))
+    assert "--pattern" not in str(error.value)
 
 
 def test_a_script_is_followed_without_being_run(saved, tmp_path):
@@ -128,6 +238,8 @@ def test_a_script_is_followed_without_being_run(saved, tmp_path):
         ("B=1 A=2\nrun --x $A", "2"),
         ("A=1\nif t; then\n A=2\n run --x $A --main\nfi", "2"),
         ('if t; then O="--x 1"; fi\nrun $O --main', shell.UNDECIDED),
+        ('if [ -z "$O" ]; then\n O="--x 1"\nfi\nrun $O --main', "1"),
+        ('O=$1\nif [ -z "$O" ]; then O="--x 1"; fi\nrun $O --main', shell.UNDECIDED),
         ("run --x 1\nrun --x 2", shell.UNDECIDED),
         ("run --x --y", "true"),
         ('run --x "{\\"a\\": 1}"', '{"a": 1}'),
@@ -188,14 +300,17 @@ def test_a_hydra_config_with_several_schedules_and_nested_keys(saved):
         ("learning_rate: 1\nnum_train_epochs: 2", "Add --steps N, or --set steps_per_epoch=N"),
         (HF + "lr_scheduler_type: reduce_lr_on_plateau", "reduce_lr_on_plateau is not traced"),
         (HF + "lr_scheduler_type: cosin", "Did you mean cosine"),
-        (HF + "warmup_iters: 5", "warmup_iters=5 may change the rates.*--set warmup_iters=null"),
+        (HF + "warmup_iters: 5", "warmup_iters=5 may change the rates.*lrexp watch --preview"),
         (HF + "lr_scheduler_kwargs: {min_lr: 0.1}", "min_lr=0.1 makes linear fail"),
         (HF + "lr_scheduler_type: cosine_with_min_lr", "Set exactly one"),
         (HF + "lr_scheduler_kwargs: [1]", "is not a mapping"),
         (HF + "warmup_steps: [", "not valid YAML"),
-        ("run --learning_rate $LR --max_steps 5", r"learning_rate \(\$LR\) open. Add --set learning_rate="),
-        (MEGATRON + "--rampup-batch-size 16 16 100", "rampup-batch-size=16 may change the rates"),
-        (MEGATRON + "--lr-decay-tokens 1000", "lr-decay-tokens=1000 may change the rates"),
+        (
+            "trl sft --learning_rate $LR --max_steps 5",
+            r"learning_rate \(\$LR\) open. Add --set learning_rate=",
+        ),
+        (MEGATRON + "--rampup-batch-size 16 16 100", "Megatron refuses it with train-iters"),
+        (MEGATRON + "--lr-decay-tokens 1000", "--set global-batch-size=VALUE --set seq-length=VALUE"),
         (MEGATRON + "--lr-warmup-samples 5", "mix iterations with samples"),
         (MEGATRON + "--lr-warmup-iters 10", "does not end before the decay"),
         (MEGATRON + "--lr-decay-style WSD", "lr-wsd-decay-iters=null"),
@@ -210,8 +325,18 @@ def test_a_hydra_config_with_several_schedules_and_nested_keys(saved):
         (HYDRA + "  warmpu: 1", "Did you mean warmup"),
         (HYDRA.replace("Linear", "Linar"), "Did you mean lrexp.Linear"),
         (HYDRA + "optimizer: {lr: 2}", "lr=1 and optimizer.lr=2 disagree"),
-        (HYDRA + "a: &a [*a]", "nested too deeply"),
-        ("scheduler:\n  _target_: torch.optim.lr_scheduler.StepLR", "StepLR is not one of lrexp's"),
+        (HYDRA + "a: &a [*a]", "not valid YAML: .*recursive"),
+        ("scheduler:\n  _target_: my.lr_scheduler.StepLR", "StepLR is neither lrexp's nor torch's"),
+        (HF + "Warmup_Steps: 2", "Warmup_Steps=2 is not traced, but looks like warmup_steps"),
+        (HF + "num_train_epoch: 2", "looks like num_train_epochs"),
+        (HF + "lr_scheduler: cosine\nlr_scheduler_type: linear", "contradicts"),
+        (MEGATRON + "--lr_warmup_iters 2", "looks like lr-warmup-iters"),
+        (TIMM + "warmup-epochs: 2", "looks like warmup_epochs"),
+        ("python train.py --learning_rate 1 --max_steps 9", "which program.*--set lr_scheduler_type=NAME"),
+        (HF + "batch_size: 8\nlr_scheduler: cosine", "which program"),
+        ("swift sft --max_steps 9 --warmup_ratio 0.1", "Add --set learning_rate=VALUE"),
+        ("run --learning_rate 1 --max_train_steps 9 --lr_warmup_steps 1 --scale_lr", "multiplies its rate"),
+        (AXOLOTL + "max_steps: 500", "whichever are fewer. Add --set steps_per_epoch=N"),
         ("defaults:\n  - schedule: cosine\n", "--cfg job"),
     ],
 )
@@ -323,7 +448,7 @@ def test_the_command_warns_and_uses_the_size_of_the_data(saved, capsys):
 def test_a_baseline_takes_from_the_run_what_it_leaves_open(saved):
     run = Supplied(run_steps=4, run_lr=2.0, run_steps_per_epoch=2)
     for text in (
-        "run --learning_rate $LR --num_train_epochs 1",
+        "trl sft --learning_rate $LR --num_train_epochs 1",
         "run --lr $LR --train-iters $1",
         "sched: poly\ndecay_rate: 1\nepochs: 2\nwarmup_epochs: 0\nsched_on_updates: true",
         "schedule: {_target_: lrexp.Linear, warmup: 0}",

@@ -139,6 +139,7 @@ class ConfigSystem(Reader):
             warnings=resolved.warnings,
             keys=resolved.keys,
             stated_peak=self.peak(resolved.keys) if len(names) == len(rates) else None,
+            stated_decay=self.uneven_decay(resolved.keys),
             stated_warmup=self.warmup(resolved.keys),
             ignored=tuple(self.ignored(resolved.keys)),
         )
@@ -169,7 +170,11 @@ class ConfigSystem(Reader):
         return values.as_float(keys[self.peak_key])
 
     def warmup(self, keys: Keys) -> int | None:
-        """The steps of the warm-up that the config states, where its system reaches the peak a step later."""
+        """The steps of the warm-up that the config states, where the rates may show a step more or less."""
+        return None
+
+    def uneven_decay(self, keys: Keys) -> tuple[str, float] | None:
+        """The shape and the floor of a decay whose pace changes in mid-run, which no fit can name."""
         return None
 
     def ignored(self, keys: Keys) -> Iterable[IgnoredSetting]:

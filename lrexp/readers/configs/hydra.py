@@ -1,4 +1,4 @@
-"""A Hydra or LightningCLI config, with a node that names one of our schedules or one of torch's schedulers."""
+"""A Hydra or LightningCLI config, with a node that names a scheduler of ours or of torch's."""
 
 import json
 import re
@@ -272,7 +272,7 @@ def _torch_keys(node: _Node, supplied: Supplied) -> Keys:
 
 
 def _with_cycle_length(written: Keys, steps: int | None, per_epoch: int | None) -> Keys:
-    """The node of a `OneCycleLR`, with the length that a program's code gives it where the config has none."""
+    """The node of a `OneCycleLR`, with the run's length where the config leaves that to the code."""
     lengths = ("total_steps", "epochs", EPOCH)
     node = {key: x for key, x in written.items() if key not in lengths or x not in (None, -1, AUTO)}
     if "total_steps" in node or {"epochs", EPOCH} <= node.keys():
@@ -340,7 +340,7 @@ def _interval(node: _Node, scheduler: TorchScheduler, steps: int | None, epochs:
         )
     other = INTERVALS[likely == ["step"]]
     node.notes.append(
-        f"Its numbers fit a scheduler that is stepped each {likely[0]}. If not, add --set {INTERVAL}={other}."
+        f"Its numbers fit a scheduler that steps each {likely[0]}. If not, add --set {INTERVAL}={other}."
     )
     return likely[0]
 

@@ -32,6 +32,8 @@ from lrexp.readers.source import Source
 
 STYLE, BATCH, FRACTION = "lr-decay-style", "global-batch-size", "lr-warmup-fraction"
 STYLES = ("constant", "linear", "cosine", "inverse-square-root", "WSD")
+# The names that `lrexp check` has for them
+SHAPES = dict(zip(STYLES, ("constant", "linear", "cosine", "inverse_sqrt", "wsd"), strict=True))
 WSD_SHAPES: dict[str, shapes.Shape] = {
     "linear": shapes.linear,
     "cosine": shapes.cosine,
@@ -136,7 +138,10 @@ class Megatron(ConfigSystem):
             keys[length] = _batches(keys).samples(steps) if by_samples else steps
             keys["train-tokens"] = None if supplied.steps else keys["train-tokens"]
         refuse_open(keys, length)
-        return Resolved(keys, notes=tuple(NOTES[flag] for flag in NOTES if flag in flags))
+        notes = [NOTES[flag] for flag in NOTES if flag in flags]
+        if ramp := len(_batches(keys).rampup) - 1:
+            notes.append(f"Its shape is in samples. The batches are smaller for the first {ramp:,} steps.")
+        return Resolved(keys, notes=tuple(notes))
 
     def length(self, keys: Keys, supplied: Supplied) -> int:
         batches = _batches(keys)
@@ -151,9 +156,15 @@ class Megatron(ConfigSystem):
         )
 
     def warmup(self, keys: Keys) -> int | None:
-        if not keys["lr-warmup-tokens"]:
+        batches = _batches(keys)
+        if keys["lr-warmup-tokens"] is None:
+            return batches.steps_to(_in_samples(keys, batches.size)[0])
+        return batches.steps_to(_tokens(keys, "lr-warmup-tokens") / _tokens(keys, SEQUENCE, 1))
+
+    def uneven_decay(self, keys: Keys) -> tuple[str, float] | None:
+        if len(_batches(keys).rampup) <= (self.warmup(keys) or 0) + 1 or keys[STYLE] == "constant":
             return None
-        return _batches(keys).steps_to(_tokens(keys, "lr-warmup-tokens") / _tokens(keys, SEQUENCE, 1))
+        return SHAPES[keys[STYLE]], float(keys["min-lr"])
 
     def rates(self, keys: Keys) -> list[Rate]:
         style = values.choice(STYLE, keys[STYLE], STYLES)
@@ -244,8 +255,8 @@ def _last_of_warmup(batches: Batches, warmup: float) -> int:
     step = batches.steps_to(warmup)
     if not warmup or batches.samples(step) != warmup:
         raise InputError(
-            "its decay is in tokens, and Megatron-DeepSpeed then fails unless the warm-up is in tokens too, or "
-            "ends exactly with a batch. Give the script --lr-warmup-tokens"
+            "its decay is in tokens, and Megatron-DeepSpeed then fails unless the warm-up is in tokens too, "
+            "or ends exactly with a batch. Give the script --lr-warmup-tokens"
         )
     return step
 
@@ -272,7 +283,7 @@ def _batches(keys: Keys) -> Batches:
 def _rampup(first: int, increment: int, samples: int, size: int) -> tuple[int, ...]:
     """The samples that have been seen before each update of a batch size ramp-up, and after its last."""
     seen = [0]
-    while first < size and seen[-1] <= samples:
+    while first < size and seen[-1] < samples:
         increments = int(seen[-1] / (samples / ((size - first) // increment)))
         seen.append(seen[-1] + first + increments * increment)
     return tuple(seen)

@@ -134,6 +134,9 @@ class Timm(ConfigSystem):
         rate = _formula(keys, 1)
         return [lambda step: rate(step // per_epoch)]
 
+    def warmup(self, keys: Keys) -> int | None:
+        return round(keys["warmup_epochs"] * (keys[EPOCH] or 1))
+
     def ignored(self, keys: Keys) -> Iterator[IgnoredSetting]:
         kind = keys["sched"]
         reasons = {

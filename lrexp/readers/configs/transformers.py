@@ -1,4 +1,4 @@
-"""The `TrainingArguments` of transformers, as the trainers that are built on it and launch scripts give them."""
+"""The `TrainingArguments` of transformers, as the trainers built on it and launch scripts give them."""
 
 import math
 import os
@@ -88,8 +88,8 @@ PROGRAMS: dict[str | None, Keys] = {
 }
 # Keys that only `TrainingArguments` gives a script
 TRAINER_KEYS = re.compile(
-    r"(?:per_device|save|eval|evaluation|logging|dataloader|do)_\w+|adam_\w+|gradient_\w+|[bf][fp]16|report_to"
-    r"|output_dir|seed|weight_decay|max_grad_norm|optim|deepspeed|train_batch_size"
+    r"(?:per_device|save|eval|evaluation|logging|dataloader|do)_\w+|adam_\w+|gradient_\w+|[bf][fp]16"
+    r"|report_to|output_dir|seed|weight_decay|max_grad_norm|optim|deepspeed|train_batch_size"
 )
 # The DeepSpeed configs that these programs ship, none of which has a scheduler
 SHIPPED = {
@@ -387,7 +387,7 @@ def _notes(config: Keys, program: str | None, keys: Keys, stated: Keys) -> Itera
 
 
 def _deepspeed_config(config: Keys, source: Source, program: str | None) -> Keys:
-    """The DeepSpeed config that is named or written out. Empty if there is none that could have a scheduler."""
+    """The DeepSpeed config that is named or written out. Empty if none could have a scheduler."""
     given = (scalar(config.get(key)) for key in (DEEPSPEED, "deepspeed_config", "deepspeed_config_file"))
     named = next((each for each in given if each and each is not True), None)
     if named is None and DEEPSPEED not in config and (launcher := _found(config.get("config_file"), source)):

@@ -1,8 +1,8 @@
 """Composes a Hydra config's `defaults` list, with Hydra itself.
 
 Hydra gets a copy of the files without their `hydra` settings and their resolvers, so that it loads no plugin,
-search path or resolver that they name. It runs in a process of its own, because it has one global state, which
-a running Hydra app is using.
+search path or resolver that they name. It runs in a process of its own, because it has one global state,
+which a running Hydra app is using.
 """
 
 import json
@@ -64,10 +64,11 @@ def composed(path: Path, text: str, choices: Mapping[str, object]) -> dict[str, 
         )
     config = process.stderr[-300:] if process.returncode else json.loads(process.stdout.splitlines()[-1])
     if not isinstance(config, dict):
+        cause = " ".join(config.split()).rstrip(".")
         raise InputError(
-            f"Hydra cannot compose its defaults from the files beside it: {' '.join(config.split()).rstrip('.')}. "
-            "Name the app's primary config, and choose an option with --set GROUP=OPTION. If the app's code adds "
-            "options, name a job's .hydra/config.yaml, or a file with what the app prints under --cfg job"
+            f"Hydra cannot compose its defaults from the files beside it: {cause}. Name the app's primary "
+            "config, and choose an option with --set GROUP=OPTION. If the app's code adds options, name a "
+            "job's .hydra/config.yaml, or a file with what the app prints under --cfg job"
         )
     return config
 

@@ -33,8 +33,9 @@ TOKEN = re.compile(
 ASSIGNMENTS = re.compile(r"""(?m)^[ \t]*(?:export[ \t]+)?\w+=[^\s"'(`;]*(?:[ \t]+\w+=[^\s"'(`;]*)+""")
 # A default for a variable, as `if [ -z "$NAME" ]; then NAME=...; fi`, with no block inside it
 UNLESS_SET = re.compile(
-    r"""\bif[ \t]+\[\[?[ \t]+-z[ \t]+"?\$\{?(?P<name>[A-Za-z_]\w*)(?::?[-+]\w*)?\}?"?[ \t]+\]\]?[;\s]+then\s"""
-    r"(?P<body>(?:(?!(?<![\w-])(?:if|elif|else|fi|exit)(?![\w-]))[\s\S]){0,5000})(?<![\w-])fi(?![\w-])"
+    r"""\bif[ \t]+\[\[?[ \t]+-z[ \t]+"?\$\{?(?P<name>[A-Za-z_]\w*)(?::?[-+]\w*)?\}?"?[ \t]+\]\]?"""
+    r"[;\s]+then\s(?P<body>(?:(?!(?<![\w-])(?:if|elif|else|fi|exit)(?![\w-]))[\s\S]){0,5000})"
+    r"(?<![\w-])fi(?![\w-])"
 )
 OPENING = ("then", "case", "do", "{")
 VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?[-=]([^{}]*))?\})")

@@ -1,7 +1,7 @@
 """The flags of Megatron-LM."""
 
 from lrexp.readers.configs import Keys
-from lrexp.readers.configs.megatron import STYLE, STYLES, WSD_SHAPES, Megatron
+from lrexp.readers.configs.megatron import SHAPES, STYLE, STYLES, WSD_SHAPES, Megatron
 from lrexp.translation.features import Features
 from lrexp.translation.targets import Form, Target
 
@@ -24,7 +24,7 @@ class MegatronTarget(Target):
                     flags |= {"lr-wsd-decay-iters": f.end - f.decay_from, "lr-wsd-decay-style": wsd_style}
                 return flags
 
-            shape = style.lower().replace("inverse-square-root", "inverse_sqrt")
+            shape = SHAPES[style]
             return Form(keys, (shape, wsd_style) if wsd_style in ("linear", "cosine") else (shape,))
 
         return [*map(form, STYLES[:-1]), *(form("WSD", shape) for shape in WSD_SHAPES)]
