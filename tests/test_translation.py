@@ -347,8 +347,8 @@ def test_every_recorded_case_has_python_for_torch(tmp_path):
             },
         ),
         (
-            schedule("Linear", min_lr=0.01),
-            {"lr_scheduler_type": "polynomial", "lr_scheduler_kwargs": {"lr_end": 0.01}},
+            schedule("Linear", min_lr=0.02),
+            {"lr_scheduler_type": "polynomial", "lr_scheduler_kwargs": {"lr_end": 0.02}},
         ),
     ],
 )

@@ -21,10 +21,10 @@ def as_stated(log: RateLog, fit: Fit | None, piecewise: PiecewiseFit | None) -> 
         shape, floor = log.stated_decay
         start = fit.decay_start if fit is not None and shape == "wsd" else warmup
         return Fit(shape, log.stated_peak, warmup, log.done, floor, piecewise.first, start)
-    is_near = (
-        fit is not None and None not in (warmup, fit.warmup) and abs((warmup or 0) - (fit.warmup or 0)) <= 1
-    )
-    return replace(fit, warmup=warmup) if fit is not None and is_near else fit
+    if fit is not None and warmup is not None and fit.warmup in (warmup - 1, warmup + 1):
+        fit = replace(fit, warmup=warmup)
+    # A log does not show that no decay follows, but a config does.
+    return replace(fit, floor=fit.peak) if fit is not None and fit.shape == "constant" else fit
 
 
 def config_faults(log: RateLog) -> Iterator[Finding]:

@@ -209,7 +209,12 @@ def _refuse_unknown_object(log_format: LogFormat, source: Source) -> None:
     if not isinstance(source.document, dict):
         return
     table = log_format.table(source)
-    if table.kind != "json" and log_format.layout(table, source.column).counters.step is None:
+    if table.kind == "json":
+        return
+    is_config = source.column is None and configs.RATE_KEY.search(source.text[:100_000]) is not None
+    if (is_config and not source.has_rates(table.names)) or (
+        log_format.layout(table, source.column).counters.step is None
+    ):
         files = ", no ".join(name for name in FOLDER_LOGS if name.endswith(".json"))
         raise NoRates(
             f"it is one JSON object, but no {files} and no {titles(CONFIG_SYSTEMS)} config. "

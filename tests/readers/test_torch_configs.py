@@ -99,6 +99,11 @@ def test_set_reaches_the_scheduler_and_its_interval(saved):
         (STEP.replace("step_size: 2, ", "") + "epochs: 6", "missing.*step_size.*--set KEY=VALUE"),
         (STEP.replace("2,", "'${eval:1+1}',") + "epochs: 6", "Add --set scheduler.step_size=VALUE"),
         (STEP.replace("2,", "5000,") + "epochs: 6", "after each update or each epoch"),
+        (STEP + "epochs: 6\nswa: {_target_: lightning.StochasticWeightAveraging}", "replaces the scheduler"),
+        (
+            "trainer: {max_steps: 9}\nlr_scheduler: {class_path: CosineAnnealingLR, init_args: {T_max: 9}}",
+            "LightningCLI's own is each epoch",
+        ),
         (STEP + "epochs: 6\nwarmup_epochs: 1", "warmup_epochs=1 is applied by the program's own code"),
         (f"_target_: my.WarmupScheduler\n{STEP}", "inside my.WarmupScheduler"),
         (
@@ -106,7 +111,7 @@ def test_set_reaches_the_scheduler_and_its_interval(saved):
             "this.s is not one of torch's",
         ),
         (
-            f"epochs: 9\nlr_scheduler: {{class_path: OneCycleLR, init_args: {{max_lr: 1, total_steps: 4}}}}",
+            "epochs: 9\ninterval: epoch\nlr_scheduler: {class_path: OneCycleLR, init_args: {max_lr: 1, total_steps: 4}}",
             "fails at step 5.*Tried to step",
         ),
     ],

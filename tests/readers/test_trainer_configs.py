@@ -188,7 +188,7 @@ def test_the_sample_configs(case, capsys):
         assert status == 2 and case["refused"] in err
         return
     found = json.loads(out)
-    assert found["fit"] == approx(case["fit"], rel=1e-3)
+    assert found["fit"] == case["fit"] | {"peak": approx(case["fit"]["peak"], rel=1e-3)}
     assert [x["rule"] for x in found["findings"] if x["severity"] != "note"] == case["faults"]
 
 

@@ -117,10 +117,9 @@ class ConfigSystem(Reader):
     def read(self, source: Source, supplied: Supplied) -> TracedConfig:
         """The rate of every step of a config that this system has detected."""
         resolved = self.resolve(source, supplied)
-        length = self.length(resolved.keys, supplied)
-        if length > MAX_STEPS:
-            raise SettingError({"steps": length}, f"is past the limit of {MAX_STEPS:,} steps to trace.")
         rates = {rate_column(group): rate for group, rate in enumerate(self.rates(resolved.keys))}
+        if (length := self.length(resolved.keys, supplied)) > MAX_STEPS:
+            raise SettingError({"steps": length}, f"is past the limit of {MAX_STEPS:,} steps to trace.")
         names = tuple(rates) if source.column is None else (pick(list(rates), source.column),)
         count = length * len(names)
         every = 1 if count <= MAX_RATES else 10 ** math.ceil(math.log10(10 * count / MAX_RATES))
@@ -270,7 +269,8 @@ def top_level(source: Source, keys: Collection[str]) -> Keys:
         return parsed(source.text, is_json)
     except InputError:
         is_script = source.path.suffix in (*SCRIPT_SUFFIXES, ".py") or text.startswith("#!")
-        if is_json or is_script or not yaml_text.has_key(text, keys, indent=""):
+        is_yaml = source.path.suffix in (".yaml", ".yml") or yaml_text.has_key(text, [*keys, "lr"], indent="")
+        if is_json or is_script or not is_yaml:
             return {}
         raise
 

@@ -40,9 +40,12 @@ EPOCH = "steps_per_epoch"
 # What projects call the values that a scheduler gets from outside its node, and the nodes that hold them
 NAMES = {
     "lr": ("lr", "learning_rate"),
-    "steps": ("steps", "max_steps", "total_steps", "num_steps", "train_steps", "num_training_steps"),
+    "steps": (
+        *("steps", "max_steps", "total_steps", "num_steps", "train_steps", "num_training_steps"),
+        *("max_train_steps", "max_iters", "total_iters"),
+    ),
     "tokens": ("tokens",),
-    "epochs": ("epochs", "max_epochs", "num_epochs"),
+    "epochs": ("epochs", "max_epochs", "num_epochs", "n_epochs"),
     EPOCH: (EPOCH,),
 }
 HOLDERS = ("optimizer", "optim", "trainer", "training", "train")
@@ -52,8 +55,8 @@ NOT_KEYS = (*HYDRAS_KEYS, "check_pace", "total_steps", EPOCH)
 # The key that says after what one of torch's schedulers is stepped, as Lightning names it
 INTERVAL, INTERVALS = "interval", ("step", "epoch")
 # The keys of a warm-up that a program's own code would put before one of torch's schedulers
-WARMUP = re.compile(r"(?:lr_|num_|use_)?warm_?up(?:_(?:steps|iters|epochs|ratio|scheduler))?")
-# What marks a class that LightningCLI builds itself, and steps after every epoch
+WARMUP = re.compile(r"(?:lr_|num_|use_)?warm_?up(?:_\w+)?")
+# What marks a class that LightningCLI builds itself, and by default steps after every epoch
 BY_CLI = "_cli_"
 BY_TARGET = {
     f"{module}.{kind.__name__}": kind
@@ -319,13 +322,16 @@ def _interval(node: _Node, scheduler: TorchScheduler, steps: int | None, epochs:
     """After what the program steps its scheduler: each "step" or each "epoch". Raises unless that shows."""
     if INTERVAL in node.outer:
         return values.choice(INTERVAL, node.outer[INTERVAL], INTERVALS)
-    if node.written.get(BY_CLI):
-        return "epoch"
     keys = (x for x in _paths(node.config) if re.fullmatch(rf"(?:(?:lr|sched\w*|step)_)*{INTERVAL}", x[-1]))
     if len(stated := {value for value in map(node.value, keys) if value in INTERVALS}) == 1:
         return str(stated.pop())
     span, likely = scheduler.span, []
-    if scheduler.is_cyclic or (span is not None and span == steps != epochs):
+    counts_updates = scheduler.is_cyclic or (span is not None and span == steps != epochs)
+    if node.written.get(BY_CLI):
+        # Where the numbers are those of updates, either the config is at fault or the app steps it itself.
+        if not counts_updates and not (epochs and span and span > 3 * epochs):
+            return "epoch"
+    elif counts_updates:
         likely = ["step"]
     elif span is not None and span == epochs != steps:
         likely = ["epoch"]
@@ -333,9 +339,10 @@ def _interval(node: _Node, scheduler: TorchScheduler, steps: int | None, epochs:
         likely += ["epoch"] * bool(epochs and (span is None or span <= 3 * epochs))
         likely += ["step"] * bool(steps and span is not None and span >= steps / 20)
     if len(likely) != 1:
+        cli = "LightningCLI's own is each epoch. " if node.written.get(BY_CLI) else ""
         raise InputError(
-            f"it does not show whether its {scheduler.name} is stepped after each update or each epoch. Add "
-            f"--set {INTERVAL}=step or --set {INTERVAL}=epoch"
+            f"it does not show whether its {scheduler.name} is stepped after each update or each epoch. "
+            f"{cli}Add --set {INTERVAL}=step or --set {INTERVAL}=epoch"
             + ("" if steps or epochs else ", and --steps N or --set epochs=N")
         )
     other = INTERVALS[likely == ["step"]]
@@ -426,6 +433,9 @@ def _schedule_place(config: Keys, chosen: object) -> Path:
     for path, target in nodes.items():
         if path == place[: len(path)] != place:
             raise InputError(f"its schedule is inside {target}, which is not traced. {PREVIEW}")
+    for _, target in _nodes(config):
+        if target.endswith("StochasticWeightAveraging"):
+            raise InputError(f"its callback {target} replaces the scheduler in mid-run. {PREVIEW}")
     return place
 
 

@@ -122,7 +122,7 @@ class Transformers(ConfigSystem):
     score = Score.CONFIG_KEYS + 1
     marks = (TYPE, KWARGS, "warmup_ratio", EPOCHS, "per_device_train_batch_size")
     # Many trainers have these, so they count only together with `learning_rate`.
-    weak_marks = ("max_steps", "warmup_steps", *ALIASES)
+    weak_marks = ("max_steps", "warmup_steps", "base_model", *ALIASES)
     defaults: Mapping[str, object] = {
         LR: AUTO,
         "max_steps": -1,
@@ -139,11 +139,13 @@ class Transformers(ConfigSystem):
         if self._is_document(source):
             return True
         text = config_text(source)
-        # `HfArgumentParser` takes dashes as well as underscores.
-        has_flags = self._marked(
-            lambda keys: shell.has_flag(text, [*keys, *(x.replace("_", "-") for x in keys)])
-        )
-        return has_flags and not is_log(text)
+
+        def has_flag(keys: tuple[str, ...]) -> bool:
+            starts = [key[: len(key) - cut] for key in keys for cut in range(MAX_LETTERS_LEFT_OUT + 1)]
+            # `HfArgumentParser` takes dashes as well as underscores.
+            return shell.has_flag(text, [*starts, *(each.replace("_", "-") for each in starts)])
+
+        return self._marked(has_flag) and not is_log(text)
 
     def _is_document(self, source: Source) -> bool:
         config = top_level(source, [*self.marks, LR])
@@ -315,7 +317,9 @@ def _program(config: Keys, script: str | None, known: list[str]) -> str | None:
         return "transformers or TRL"
     # Any other program has keys of its own, for its model and its data.
     others = [key for key in config if key not in known]
-    is_bare = not others or (has(*Transformers.marks) and all(map(TRAINER_KEYS.fullmatch, others)))
+    is_bare = not others or (
+        has(*Transformers.marks, "train_batch_size") and all(map(TRAINER_KEYS.fullmatch, others))
+    )
     return "transformers" if script is None and is_bare else None
 
 
