@@ -176,7 +176,8 @@ def _is_log(path: Path) -> bool:
 
 
 def _read(source: Source, supplied: Supplied) -> RateLog:
-    reader = _best([*LOG_FORMATS, *EXPORTS, *CONFIG_SYSTEMS], source)
+    of_logs = [] if configs.is_code(source) else [*LOG_FORMATS, *EXPORTS]
+    reader = _best([*of_logs, *CONFIG_SYSTEMS], source)
     if isinstance(reader, ConfigSystem):
         return reader.read(source, supplied)
     log_format = reader if isinstance(reader, LogFormat) else _best(LOG_FORMATS, source)

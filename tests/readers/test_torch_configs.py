@@ -107,11 +107,12 @@ def test_set_reaches_the_scheduler_and_its_interval(saved):
         (STEP + "epochs: 6\nwarmup_epochs: 1", "warmup_epochs=1 is applied by the program's own code"),
         (f"_target_: my.WarmupScheduler\n{STEP}", "inside my.WarmupScheduler"),
         (
-            f"epochs: 2\nlr: 1\ns: {{_target_: {T}.SequentialLR, milestones: [], schedulers: [{{_target_: this.s}}]}}",
+            f"epochs: 2\nlr: 1\ns: {{_target_: {T}.SequentialLR, schedulers: [{{_target_: this.s}}]}}",
             "this.s is not one of torch's",
         ),
         (
-            "epochs: 9\ninterval: epoch\nlr_scheduler: {class_path: OneCycleLR, init_args: {max_lr: 1, total_steps: 4}}",
+            "epochs: 9\ninterval: epoch\n"
+            "lr_scheduler: {class_path: OneCycleLR, init_args: {max_lr: 1, total_steps: 4}}",
             "fails at step 5.*Tried to step",
         ),
     ],
@@ -143,7 +144,8 @@ def project(tmp_path, monkeypatch):
         "conf/model/scheduler/step.yaml": f"_target_: {T}.StepLR\nstep_size: 2\ngamma: 0.5",
         "conf/model/scheduler/cosine.yaml": f"_target_: {T}.CosineAnnealingLR\nT_max: ${{epochs}}",
         "conf/optimizer/sgd.yaml": "_target_: torch.optim.SGD\nlr: 1",
-        "conf/experiment/short.yaml": "# @package _global_\ndefaults: [override /model/scheduler: cosine]\nepochs: 2",
+        "conf/experiment/short.yaml": "# @package _global_\n"
+        "defaults: [override /model/scheduler: cosine]\nepochs: 2",
         "theirs/__init__.py": f"open({str(tmp_path / 'imported')!r}, 'w')",
         "hydra_plugins/theirs_plugin.py": "import theirs",
     }
@@ -166,7 +168,7 @@ def test_hydra_composes_the_defaults_and_imports_nothing(project, tmp_path, monk
 def test_set_chooses_an_option(project):
     chosen = {"experiment": "short", "model.optimizer.lr": 4}
     assert read(project / "train.yaml", settings=chosen).rates[0] == approx([4, 2])
-    with pytest.raises(InputError, match="primary config.*--set GROUP=OPTION"):
+    with pytest.raises(InputError, match=r"primary config.*--set GROUP=OPTION"):
         read(project / "experiment/short.yaml")
 
 

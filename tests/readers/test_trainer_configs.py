@@ -142,7 +142,7 @@ def test_a_deepspeed_scheduler_replaces_the_trainers(saved):
     assert log.trace.rates[0] == approx([0, 0, 1, 1, 7 / 8, 6 / 8, 5 / 8, 4 / 8, 3 / 8, 2 / 8])
     assert [each.key for each in log.ignored] == ["lr_scheduler_type"]
     saved(deepspeed("WarmupDecayLR", **autos | {"total_num_steps": 99}), "ds.json")
-    with pytest.raises(InputError, match="total_num_steps=99 .* not the Trainer's 10"):
+    with pytest.raises(InputError, match=r"total_num_steps=99 .* not the Trainer's 10"):
         load(path)
 
 
@@ -173,7 +173,8 @@ def test_a_batch_size_rampup_moves_the_schedule_by_samples(saved):
     ],
 )
 def test_tokens_reach_the_scheduler_an_update_late(warmup, rates, saved):
-    text = "run --lr 1 --train-iters 99 --global-batch-size 2 --seq-length 5 --train-tokens 55 --lr-decay-tokens 60"
+    text = "run --lr 1 --train-iters 99 --global-batch-size 2 --seq-length 5"
+    text += " --train-tokens 55 --lr-decay-tokens 60"
     assert read(saved(f"{text} {warmup}")).rates[0] == approx(rates)
     with pytest.raises(InputError, match="shorter sequences"):
         read(saved(f'CL_ENABLED="true"\n{text} {warmup}'))
@@ -196,6 +197,7 @@ def test_the_sample_configs(case, capsys):
     ("name", "text"),
     [
         ("a.py", "optim_wrapper = dict(optimizer=dict(type='SGD', lr=0.02))\n"),
+        ("a.sh", "".join(f"# run {x}\nlr={x}e-4\nstep={x}\nbash base.sh $lr $step\n" for x in range(1, 9))),
         ("a.gin", "train.learning_rate = 0.1\n"),
         ("a", "SOLVER:\n  BASE_LR: 0.02\n  STEPS: (60000, 80000)\n"),
         ("a", "fairseq-train data --lr 5e-4 --warmup-updates 4000\n"),

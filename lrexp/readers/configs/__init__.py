@@ -263,14 +263,13 @@ def top_level(source: Source, keys: Collection[str]) -> Keys:
     if isinstance(source.document, dict):
         return source.document
     text, is_json = config_text(source), source.json_error is not None
-    if not yaml_text.has_key(text, keys, r"(?:.*[\s{,])?") or is_log(text):
+    if not yaml_text.has_key(text, keys, r"(?:.*[\s{,])?") or is_log(source):
         return {}
     try:
         return parsed(source.text, is_json)
     except InputError:
-        is_script = source.path.suffix in (*SCRIPT_SUFFIXES, ".py") or text.startswith("#!")
         is_yaml = source.path.suffix in (".yaml", ".yml") or yaml_text.has_key(text, [*keys, "lr"], indent="")
-        if is_json or is_script or not is_yaml:
+        if is_json or is_code(source) or text.startswith("#!") or not is_yaml:
             return {}
         raise
 
@@ -320,8 +319,14 @@ def config_text(source: Source) -> str:
     return source.text if is_short else source.free_text
 
 
-def is_log(text: str) -> bool:
-    """True if the text has lines that a run logs. A log often starts with its config or its command line."""
+def is_code(source: Source) -> bool:
+    """True if its name says that it is a script or a config, whose `lr=...` lines could pass for a log's."""
+    return source.path.suffix.lower() in (*SCRIPT_SUFFIXES, ".py", ".toml", ".gin")
+
+
+def is_log(source: Source) -> bool:
+    """True if it has lines that a run logs. A log often starts with its config or its command line."""
+    text = "" if is_code(source) else config_text(source)
     lines = (line[:500] for line in text[: 2 * yaml_text.MAX_CHARACTERS].splitlines())
     printed = list(filterfalse(console.CONFIG_LINE.match, lines))
     if len(list(islice(filter(LOGGED.match, printed), 2))) == 2:

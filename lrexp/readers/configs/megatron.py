@@ -110,7 +110,7 @@ class Megatron(ConfigSystem):
     length_key, peak_key = "train-iters", "lr"
 
     def detect(self, source: Source) -> bool:
-        return shell.has_flag(config_text(source), self.marks) and not is_log(config_text(source))
+        return shell.has_flag(config_text(source), self.marks) and not is_log(source)
 
     def resolve(self, source: Source, supplied: Supplied) -> Resolved:
         flags, supplied = script_keys(source, supplied, "lr", [RAMPUP])

@@ -101,7 +101,7 @@ SHIPPED = {
 SPELLING = "spelling"
 # Keys that a script or a library adds to change the schedule. TRL's `--config` is a file of more keys.
 UNTRACED = (
-    r"warm_?up|schedul|min_lr|lr_(min|end|decay)|cosine|cooldown|restart_steps|relora_steps"
+    r"warm_?up|(?<!turn_)(?<!noise_)schedul|min_lr|lr_(min|end|decay)|cosine|cooldown|restart_steps|relora_steps"
     r"|^(config|lr|max_train_epochs)$"
 )
 # Keys that give some parameters a peak of their own
@@ -145,7 +145,7 @@ class Transformers(ConfigSystem):
             # `HfArgumentParser` takes dashes as well as underscores.
             return shell.has_flag(text, [*starts, *(each.replace("_", "-") for each in starts)])
 
-        return self._marked(has_flag) and not is_log(text)
+        return self._marked(has_flag) and not is_log(source)
 
     def _is_document(self, source: Source) -> bool:
         config = top_level(source, [*self.marks, LR])
