@@ -1,7 +1,8 @@
 """`lrexp.compare`: whether two traces have the same learning rates, and how they differ."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from lrexp.analysis.causes import Cause, Names, find_causes, significant_gaps
 from lrexp.analysis.landmarks import Landmarks
 from lrexp.analysis.plural import pluralize
+from lrexp.analysis.progress import progress, row_interval
 from lrexp.errors import InputError
-from lrexp.trace import Trace, shared_rows
+from lrexp.trace import RateLog, Trace, shared_rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison:
     """The result of `lrexp.compare`. It is true only if the traces match, so it can be asserted.
 
@@ -37,6 +39,16 @@ class Comparison:
     lr_sum_ratio: float | None = None
     causes: tuple[Cause, ...] = ()
     error: str | None = None
+    # The two traces, for a notebook to draw
+    traces: tuple[Trace, Trace] | None = field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {self.in_words()}>"
+
+    def _repr_html_(self) -> str:
+        from lrexp.report.notebook import comparison_html
+
+        return comparison_html(self)
 
     def __bool__(self) -> bool:
         return self.match
@@ -51,7 +63,8 @@ class Comparison:
 
     def to_json(self) -> dict[str, Any]:
         """The fields as a dict. `error` is left out if there is none."""
-        return {key: value for key, value in asdict(self).items() if key != "error" or value is not None}
+        fields = asdict(replace(self, traces=None))
+        return {key: x for key, x in fields.items() if key not in ("error", "traces") or x is not None}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Comparison":
@@ -61,15 +74,16 @@ class Comparison:
         return cls(**plain, causes=causes, error=fields.get("error"))
 
 
-def compare(first: Trace, second: Trace) -> Comparison:
+def compare(first: Trace, second: Trace, *, partial: bool = False) -> Comparison:
     """Compares the learning rates of two traces, on the steps and the parameter groups that both have.
 
     Rates match within 1e-6 of the first trace's peak, or within a log's printed precision if that is coarser.
-    Traces that state different lengths never match.
+    Traces that state different lengths never match, and nor does a run that ended early.
 
     Args:
         first: The reference, such as a trace from `lrexp.read`. Messages call it "this run".
         second: The trace that is compared with it, and that the messages describe.
+        partial: Whether to accept a run that is still going.
 
     Returns:
         A `Comparison`, which is true only if they match.
@@ -84,7 +98,28 @@ def compare(first: Trace, second: Trace) -> Comparison:
         >>> lrexp.compare(first, second).in_words()
         'differs from step 0; is the same curve, times 2'
     """
-    return compare_as(Names(), first, second)
+    comparison = replace(compare_as(Names(), first, second), traces=(first, second))
+    logs = {"this run": RateLog.of(first), "the other": RateLog.of(second)}
+    return comparison if partial else with_early_ends(comparison, logs)
+
+
+def with_early_ends(comparison: Comparison, logs: Mapping[str, RateLog]) -> Comparison:
+    """The comparison of two named logs, in which ending before the plan or the other is a difference."""
+    ends = {}
+    for (name, log), (other_name, other) in permutations(logs.items()):
+        own, interval = progress(log), row_interval(log)
+        if own.short:
+            ends[f"{name} ends after {own.words}"] = log.done
+        elif not own.complete and log.done + interval < other.done + log.trace.dense:
+            words = (
+                f"{name} ends after {pluralize(log.done, log.unit)}, and {other_name} after {other.done:,}"
+            )
+            ends[words] = log.done
+    if not ends:
+        return comparison
+    starts = [*ends.values(), *([] if comparison.first_difference is None else [comparison.first_difference])]
+    causes = (*comparison.causes, Cause("ended-early", "; ".join(ends)))
+    return replace(comparison, match=False, first_difference=min(starts), causes=causes)
 
 
 # A log can hold any number, and a gap may be too wide for a float.

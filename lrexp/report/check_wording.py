@@ -5,7 +5,7 @@ from lrexp.analysis.fitting.fit import Fit
 from lrexp.analysis.plural import pluralize
 from lrexp.analysis.rules import Finding
 from lrexp.store.commands import command_line
-from lrexp.trace import RateLog
+from lrexp.trace import RateLog, TracedConfig
 from lrexp.translation import percent, reproduction
 from lrexp.translation.targets.lrexp import overrides
 
@@ -90,14 +90,19 @@ def caveats(found: Check) -> list[str]:
             notes.append(
                 f"So little of the decay shows that it may also be {' or '.join(decay.alternatives)}."
             )
-        if decay is not None and decay.match.lag:
+        if decay is not None and decay.match.lag and not isinstance(found.log, TracedConfig):
             notes.append(
                 "The fit is close but not exact, as where fp16 skips updates, or rates are averaged."
             )
         if decay is not None and decay.form == "linear" and fit.total is None:
             notes.append(f"With a floor of 0, the decay would end at {unit} {decay.end.value:,.0f}.")
     still_rising = piecewise is not None and piecewise.still_rising
-    if still_rising and not found.log.range_test and found.log.trace.length is None:
+    if (
+        still_rising
+        and not found.log.range_test
+        and found.progress.complete is None
+        and not found.progress.over
+    ):
         notes.append("The log states no length. If the run is over, it ended during its warm-up.")
     if piecewise is not None and piecewise.unexamined:
         notes.append(
