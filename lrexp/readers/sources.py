@@ -173,7 +173,8 @@ def _read(source: Source, supplied: Supplied) -> RateLog:
         with suppress(NoRates):
             return _read_printed(source, stored, supplied)
     # What a run has printed is no config.
-    reader = _best([*LOG_FORMATS, *EXPORTS, *(CONFIG_SYSTEMS if source.printed is None else ())], source)
+    of_logs = [] if configs.is_code(source) else [*LOG_FORMATS, *EXPORTS]
+    reader = _best([*of_logs, *(CONFIG_SYSTEMS if source.printed is None else ())], source)
     if isinstance(reader, ConfigSystem):
         return reader.read(source, supplied)
     log_format = reader if isinstance(reader, LogFormat) else _best(LOG_FORMATS, source)
@@ -198,6 +199,8 @@ def _best(readers: Sequence[Kind], source: Source) -> Kind:
             return reader
     if source.printed is not None:
         raise NoRates(f"its outputs have no rates. {pattern_help(source.text)}")
+    if untraceable := configs.untraceable(source):
+        raise NoRates(untraceable)
     # Printed lines may start with a dict, or with a line of JSON.
     is_printed = source.text.lstrip().startswith("{'") or str(source.json_error).startswith("Extra data")
     if source.json_error is not None and not is_printed:
@@ -214,9 +217,17 @@ def _refuse_unknown_object(log_format: LogFormat, source: Source) -> None:
     if not isinstance(source.document, dict):
         return
     table = log_format.table(source)
-    if table.kind != "json" and log_format.layout(table, source.column).counters.step is None:
+    if table.kind == "json":
+        return
+    is_config = source.column is None and configs.RATE_KEY.search(source.text[:100_000]) is not None
+    if (is_config and not source.has_rates(table.names)) or (
+        log_format.layout(table, source.column).counters.step is None
+    ):
         files = ", no ".join(name for name in FOLDER_LOGS if name.endswith(".json"))
-        raise NoRates(f"it is one JSON object, but no {files} and no {titles(CONFIG_SYSTEMS)} config")
+        raise NoRates(
+            f"it is one JSON object, but no {files} and no {titles(CONFIG_SYSTEMS)} config. "
+            f"If it is another program's config, lrexp cannot trace it. {configs.PREVIEW}"
+        )
 
 
 def _has_rates(column: str | None, names: Sequence[str]) -> bool:
