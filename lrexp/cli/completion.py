@@ -15,6 +15,7 @@ from lrexp.cli import COMMANDS
 from lrexp.config.hydra_internals import argument_parser
 from lrexp.config.search_path import CONFIG_GROUPS
 from lrexp.errors import InputError
+from lrexp.launch.program import split_command
 from lrexp.store.commands import key_of
 
 # Where there is no candidate, each falls back on file names.
@@ -90,7 +91,7 @@ QUERIES = ("query=bash", "query=zsh", "query=fish")
 
 def completion_request(words: Sequence[str]) -> str | None:
     """What `-sc` asks for, such as "install=bash". None if the arguments have no `-sc`."""
-    given = argument_parser().parse_intermixed_args(words)
+    given = argument_parser().parse_intermixed_args(split_command(words)[0])
     return " ".join(given.overrides) if given.shell_completion else None
 
 
@@ -111,7 +112,9 @@ def _candidates(line: str, run_hydra: Callable[[list[str]], None]) -> list[str]:
     """The ways to finish the last word of a line such as "lrexp run -m schedule=cosine,w"."""
     before, _, word = line.rpartition(" ")
     key, equals, value = word.partition("=")
-    if word.startswith("-") or value.startswith((".", "/")):  # The shell completes paths better.
+    if (
+        " -- " in line or word.startswith("-") or value.startswith((".", "/"))
+    ):  # The shell completes paths better.
         return []
     # A flag that lacks its value, as in `--config-dir <TAB>`, ends the process here, with no candidates.
     given, _ = argument_parser().parse_known_intermixed_args([w.strip("'\"") for w in before.split()[2:]])

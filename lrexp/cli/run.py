@@ -94,7 +94,7 @@ def _run_hydra(launch: Launch) -> None:
     store_schemas(launch.config_dirs)
     sys.argv[1:] = launch.hydra_arguments
     with options_first(launch.config_dirs):
-        run_app(launch, config_folder(), "config", launch.files_may_set_mode)
+        run_app(launch, config_folder(), launch.origins.config_name, launch.files_may_set_mode)
 
 
 def _report_sweep(path: Path) -> int:
@@ -110,7 +110,7 @@ def _report_sweep(path: Path) -> int:
     if ("stopped" in statuses and spec.can_resume) or (
         spec.is_unfinished_search and "dry_run" not in statuses
     ):
-        terminal.show_resume(path)
+        terminal.show_resume(path, spec.program)
     return terminal.FAILED if "failed" in statuses else 0
 
 

@@ -46,9 +46,7 @@ class Origins:
         composed = replace(spec, config=plain(cfg))
         spec = replace(spec, config=migrations.with_current_targets(composed.config))
         values, notes, old = spec.leaves(), [], self._most_alike(spec)
-        target = str(values.get("task._target_", "lrexp."))
-        is_own_task = not target.startswith("lrexp.") or ".Task." in target  # as lrexp.Task.from_lightning
-        given = self._given(spec) if is_own_task else None
+        given = None if spec.has_built_in_task or spec.program else self._given(spec)
         if old is not None:
             # A job gets its trainer's settings as it is built, and a stopped sweep has some that were not.
             has_settings = old.total_steps is not None and not _changes_task(old, spec)

@@ -30,5 +30,5 @@ def register(group: str = "schedule") -> None:
     # such as lrexp.run when it imports a user's module, keeps the options that it has.
     taken = options_of(group) if GlobalHydra.instance().is_initialized() else []
     for name, schema in schedule_schemas().items():
-        if name not in taken:
+        if name not in (*taken, "own"):  # `own` has a meaning only in lrexp run
             store.store(group=group, name=name, node=schema, provider="lrexp")

@@ -234,6 +234,37 @@ def run_schema() -> type:
     return make_dataclass("RunConfig", declared)
 
 
+# The keys of `RunConfig` that a program's job has too, each with its meaning there if that is another
+PROGRAM_KEYS = {
+    "lr": "the highest group's peak; by default the program's own. In a sweep, auto searches for the best",
+    "steps": "the schedule's length in updates; by default those that the program makes",
+    "steps_per_epoch": "the program's updates in an epoch, for durations such as 2ep",
+    "seed": "what {seed} stands for",
+    "device": "cpu hides the GPUs from the program",
+    "baselines": "what to compare the rates with; auto is the program as it is",
+    "resume": "the folder of a run or a sweep, whose finished jobs are kept",
+    "metric": "the name of a number that the program prints, or logs under {dir}, which ranks a sweep",
+    "metric_mode": None,
+    "trials": None,
+    "parallel": "the jobs that run at once; by default as the GPUs allow, if the command has {dir}",
+    "gpus_per_job": None,
+}
+
+
+@cache
+def program_schema() -> type:
+    """The schema of the whole config of a program's job. `+name=value` adds a placeholder to it."""
+    of_run = {each.name: each for each in fields(RunConfig)}
+    declared: list[Any] = [
+        ("schedule", Any, MISSING),
+        ("lr", float | None, key(None, str(PROGRAM_KEYS["lr"]))),
+    ]
+    for name, meaning in list(PROGRAM_KEYS.items())[1:]:
+        each = of_run[name]
+        declared.append((name, _hydra_type(each), key(each.default, meaning or description(each))))
+    return make_dataclass("ProgramConfig", declared)
+
+
 def _hydra_type(declared: "Field[Any]") -> Any:
     """The type that Hydra lets through to `RunConfig`'s own checks."""
     if declared.name == "baselines":
@@ -250,6 +281,7 @@ def store_schemas(config_dirs: Sequence[str]) -> None:
     schedules = {("schedule", name): schema for name, schema in schedule_schemas().items()}
     if "lrexp" not in store.list(""):  # which takes as long as composing a config
         store.store(group="lrexp", name="run", node=run_schema(), package="_global_")
+        store.store(group="lrexp", name="program", node=program_schema(), package="_global_")
         store.store(group="lrexp", name="run_defaults", node=asdict(RunConfig()), package="_global_")
         for (group, name), schema in (GROUP_SCHEMAS | schedules).items():
             store.store(group=f"lrexp/{group}", name=name, node=schema)

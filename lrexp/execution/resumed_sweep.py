@@ -10,7 +10,7 @@ from typing import Any
 from lrexp.errors import InputError
 from lrexp.execution.plan import TO_RESUME, TO_REUSE, alike
 from lrexp.store.records import JobSpec
-from lrexp.store.run_folder import CHECKPOINT, RunFolder
+from lrexp.store.run_folder import CHECKPOINT, TRACE, RunFolder
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep, jobs_of
 
 
@@ -22,7 +22,7 @@ class ResumedSweep:
     # Fills in the keys that a config lacks, so that a key at its default is no difference
     with_defaults: Callable[[JobSpec], JobSpec]
     is_search: bool = False
-    # The folders of the jobs that have a checkpoint or have diverged, by `_key`
+    # The folders of the jobs that have a checkpoint or have ended, by `_key`
     folders: dict[str, RunFolder] = field(default_factory=dict)
     # Of all its jobs
     specs: list[JobSpec] = field(default_factory=list)
@@ -42,7 +42,7 @@ class ResumedSweep:
             sweep = LaunchSpec.read(path)
             for folder, spec in jobs_of(path, sweep.id, skip_damaged=True):
                 found.specs.append(spec)
-                if folder.has(CHECKPOINT) or _diverged(folder):
+                if folder.has(CHECKPOINT) or _has_ended(folder):
                     found.folders.setdefault(found._key(spec), folder)
             path = Path(sweep.earlier or path)
         return found
@@ -58,7 +58,8 @@ class ResumedSweep:
             if old is None or old.result().status not in ("done", "diverged"):
                 return None
             keys = {alike(self.with_defaults(each).leaves(), TO_REUSE) for each in (old.spec(), spec)}
-            old.table(), old.notes(), old.traced_baselines()
+            if old.has(TRACE) or not spec.program:  # A program that is not PyTorch leaves no trace.
+                old.table(), old.notes(), old.traced_baselines()
         except InputError:
             return None
         return old if len(keys) == 1 else None
@@ -94,7 +95,7 @@ class ResumedSweep:
         return list(map(self._settings, self.specs))
 
 
-def _diverged(folder: RunFolder) -> bool:
+def _has_ended(folder: RunFolder) -> bool:
     with suppress(InputError):
-        return folder.result().status == "diverged"
+        return folder.result().status in ("done", "diverged")
     return False

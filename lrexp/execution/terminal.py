@@ -98,6 +98,6 @@ def show_report(page: Path) -> None:
     print(f"Report: {page}")
 
 
-def show_resume(folder: Path) -> None:
+def show_resume(folder: Path, program: Sequence[str] = ()) -> None:
     """Prints the command that resumes a run or a sweep."""
-    print(f"To go on: {command_line(resume_override(shown_path(folder)))}")
+    print(f"To go on: {command_line(resume_override(shown_path(folder)), program=program)}")

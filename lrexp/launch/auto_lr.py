@@ -31,6 +31,12 @@ def _values(override: Override | None) -> list[object]:
     return list(override.sweep_string_iterator()) if is_listed else []
 
 
+def swept_schedules(overrides: Iterable[str]) -> list[str]:
+    """The options that `schedule` is swept over. A glob is taken for `cosine`, which has the usual keys."""
+    given = _last("schedule", overrides)
+    return (list(map(str, _values(given))) or ["cosine"]) if given and given.is_sweep_override() else []
+
+
 def is_auto(overrides: Iterable[str]) -> bool:
     """True if the last override of `lr` asks for a search."""
     peaks = [str(each).lower() for each in _values(_last("lr", overrides))]
@@ -39,21 +45,27 @@ def is_auto(overrides: Iterable[str]) -> bool:
     return peaks == ["auto"]
 
 
-def check_command(flags: Sequence[str], overrides: Sequence[str], is_sweep: bool) -> None:
+def check_command(
+    flags: Sequence[str], overrides: Sequence[str], program: Sequence[str], is_sweep: bool
+) -> None:
     """Refuses `lr=auto` with a range test or outside a sweep, and gives the right command."""
     schedules = [str(each) for each in _values(_last("schedule", overrides))]
     if set(schedules) & set(RANGE_TESTS):
-        raise range_test_error(flags, overrides, [each for each in schedules if each not in RANGE_TESTS])
-    if not is_sweep:
-        raise InputError(
-            f"lr=auto searches with several jobs, so it needs -m:\n  {command_line('-m', *flags, *overrides)}"
+        raise range_test_error(
+            flags, overrides, program, [each for each in schedules if each not in RANGE_TESTS]
         )
+    if not is_sweep:
+        search = command_line("-m", *flags, *overrides, program=program)
+        raise InputError(f"lr=auto searches with several jobs, so it needs -m:\n  {search}")
 
 
-def range_test_error(flags: Sequence[str], overrides: Sequence[str], others: Sequence[str]) -> InputError:
+def range_test_error(
+    flags: Sequence[str], overrides: Sequence[str], program: Sequence[str], others: Sequence[str]
+) -> InputError:
     """The error for `lr=auto` with a range test. `others` are the sweep's remaining schedules."""
     kept = [each for each in overrides if key_of(each).partition(".")[0] not in ("schedule", "lr")]
-    search = command_line("-m", *flags, *kept, f"schedule={','.join(others) or 'cosine'}", "lr=auto")
+    schedule = f"schedule={','.join(others) or 'cosine'}"
+    search = command_line("-m", *flags, *kept, schedule, "lr=auto", program=program)
     return InputError(
         f"A range test has no peak to search for, and lr=auto needs none before it:\n  {search}"
     )

@@ -44,8 +44,14 @@ class FolderClaim:
         overrides = with_params(config, spec.overrides)
         self._check_metric(config, overrides)
         spec = replace(spec, swept=swept_keys(overrides))
+        program, is_ours = self.launch.program, sweeper._target_.endswith("StackSweeper")
+        if program and not program.sets_own_rate and not is_ours:
+            raise InputError(
+                "Only lrexp's own sweeper runs the program as it is first. Leave out hydra/sweeper, or let "
+                "the program set its rate, as in --lr {lr}."
+            )
         if is_auto(overrides):
-            if not sweeper._target_.endswith("StackSweeper"):
+            if not is_ours:
                 raise InputError("lr=auto is a search of lrexp's own sweeper. Leave out hydra/sweeper.")
             spec = replace(
                 spec,

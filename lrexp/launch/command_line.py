@@ -1,7 +1,9 @@
 """Reads the command line into a `Launch`, with the overrides and flags that `resume=` inherits."""
 
+import os
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
@@ -17,9 +19,11 @@ from lrexp.errors import InputError, SettingError
 from lrexp.execution.resumed_sweep import ResumedSweep
 from lrexp.launch import auto_lr
 from lrexp.launch.launch import Launch
+from lrexp.launch.program import Program, check_command, require_same, split_command
 from lrexp.store.claims import HYDRA_SWEEP
-from lrexp.store.commands import key_of, resume_override
+from lrexp.store.commands import key_of, resume_override, shown_path
 from lrexp.store.records import JobSpec
+from lrexp.store.run_folder import RunFolder
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep
 
 # As in conf/config.yaml
@@ -28,6 +32,7 @@ NEW_FOLDER = "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}"
 
 def read_command_line(words: Sequence[str]) -> Launch:
     """The launch that these arguments ask for. It comes before Hydra, which must see what is inherited."""
+    words, command = split_command(words)
     given = argument_parser().parse_intermixed_args(words)
     switches = [word for word in words if word not in given.overrides]
     overrides = list(map(_with_folder_as_text, given.overrides))
@@ -45,6 +50,9 @@ def read_command_line(words: Sequence[str]) -> Launch:
         for_resuming = [
             f"{key}={NEW_FOLDER}" for key in ("hydra.run.dir", "hydra.sweep.dir") if key not in typed_keys
         ]
+        if command and not os.path.exists(path):  # noqa: PTH110
+            raise InputError(f"Cannot resume from {path}: it does not exist.")
+        require_same(command, _program_in(path), resume_override(shown_path(path)))
         if is_sweep(path):
             resumed_sweep, sweep_path = ResumedSweep.read(path, with_defaults), str(path)
             resumed_folders += [folder.path for folder in resumed_sweep.folders.values()]
@@ -54,12 +62,19 @@ def read_command_line(words: Sequence[str]) -> Launch:
             old_flags, overrides = _inherit_from_sweep(path, resumed_sweep, overrides, keeps_params)
             switches += [] if given.multirun else ["--multirun"]
         else:
-            resumed = [_resumed_run(path)]
+            resumed = [RunFolder(path).spec() if command else _resumed_run(path)]
             old_flags, overrides = resumed[0].flags, _inherit_from_run(resumed[0], overrides, given.multirun)
         flags = dict(zip(old_flags[::2], old_flags[1::2], strict=True)) | flags
 
     overrides = [override for override in overrides if override != "experiment=null"]
     _check_options(overrides)
+    program = None
+    if command:
+        check_command(command, overrides)
+        program = Program.of(
+            command, overrides, resumed_folders[0] if resumed and not resumed_sweep else None
+        )
+    shown, config_name = program.shown if program else [], "program" if program else "config"
     flag_words = [word for pair in flags.items() for word in pair]
     for_hydra = overrides
     if auto_lr.is_auto(overrides):
@@ -69,10 +84,11 @@ def read_command_line(words: Sequence[str]) -> Launch:
             implied = resumed_sweep is not None or bool(
                 {"experiment", "hydra.mode"} & set(map(key_of, overrides))
             )
-            auto_lr.check_command(flag_words, overrides, given.multirun or implied)
+            auto_lr.check_command(flag_words, overrides, shown, given.multirun or implied)
             for_hydra.append(auto_lr.FOR_SWEEPER)
             switches.append("--multirun")
-    spec = LaunchSpec(uuid.uuid4().hex, flag_words, overrides, [], sweep_path)
+    for_hydra = [*(_first_swept_schedule(overrides) if program else ()), *for_hydra]
+    spec = LaunchSpec(uuid.uuid4().hex, flag_words, overrides, [], sweep_path, program=shown)
     search_path = tuple(each for each in overrides if key_of(each) == "hydra.searchpath")
     return Launch(
         spec=spec,
@@ -80,7 +96,8 @@ def read_command_line(words: Sequence[str]) -> Launch:
         config_dirs=_config_dirs(flags, overrides),
         resumed_folders=[folder.resolve() for folder in resumed_folders],
         resumed_sweep=resumed_sweep,
-        origins=Origins(spec.id, flags.get("--config-name", "config"), search_path, resumed),
+        origins=Origins(spec.id, flags.get("--config-name", config_name), search_path, resumed),
+        program=program,
     )
 
 
@@ -108,6 +125,20 @@ def _inherit_from_sweep(
     return old.flags, [
         each for each in merged if not (keeps_params and "hydra.sweeper.params" in key_of(each))
     ]
+
+
+def _first_swept_schedule(overrides: Sequence[str]) -> list[str]:
+    """An override for the sweep's own config, whose default `own` has none of the other schedules' keys."""
+    return [f"schedule={name}" for name in auto_lr.swept_schedules(overrides) if name != "own"][:1]
+
+
+def _program_in(path: Path) -> list[str]:
+    """The command of a run or a sweep. It is empty for a task, and for what is neither."""
+    if is_sweep(path):
+        return LaunchSpec.read(path).program
+    with suppress(InputError, OSError):
+        return RunFolder(path).spec().program
+    return []
 
 
 def _resumed_run(path: Path) -> JobSpec:

@@ -17,7 +17,8 @@ from lrexp.execution.resumed_sweep import ResumedSweep
 from lrexp.execution.run import run_job
 from lrexp.execution.slots import Slot
 from lrexp.execution.task_job import TaskJob
-from lrexp.launch.workers import share_machine
+from lrexp.launch.program import Program
+from lrexp.launch.workers import worker_slot
 from lrexp.store.commands import key_of
 from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import RunFolder
@@ -37,6 +38,8 @@ class Launch:
     resumed_folders: list[Path]
     resumed_sweep: ResumedSweep | None
     origins: Origins
+    # What follows `--`, in place of a task
+    program: Program | None = None
     # Where the command was typed
     cwd: Path = field(default_factory=Path.cwd)
 
@@ -54,7 +57,7 @@ class Launch:
         overrides = cast(list[str], OmegaConf.to_container(hydra.overrides.task))
         job = self.job(cfg, Path(hydra.runtime.output_dir), overrides, hydra.runtime.choices, number)
         record_config(job, cfg)
-        run_job(job, Slot(worker=None if number is None else share_machine(hydra.launcher, number)))
+        run_job(job, Slot() if number is None else worker_slot(hydra.launcher, number, bool(self.program)))
         return job.cost()
 
     def job(
@@ -68,6 +71,8 @@ class Launch:
         """The job of a composed config. `choices` has each group's option, and `number` is for a sweep."""
         cfg, spec, notes = self.origins.settle(cfg, self.job_spec(overrides, choices, number))
         terminal.note_once(self.spec.id, notes)
+        if self.program is not None:
+            return self.program.job(cfg, RunFolder(folder), spec, self.resumed_sweep, self.cwd)
         return TaskJob(JobConfig(cfg), RunFolder(folder), spec, self.resumed_sweep, self.cwd)
 
     def job_spec(self, overrides: Sequence[str], choices: Mapping[str, str], number: int | None) -> JobSpec:

@@ -33,7 +33,9 @@ def run_jobs(
             job.reset_folder()
             composer.write_hydra_files(job)
         job.has_own_context = _has_own_context(job, composer.hydra_settings(job))
-        job.within = partial(_within_hydra, job, composer, context)
+        # A task's code may ask Hydra for its config. A program cannot, and composing it again takes 0.2 s.
+        if job.has_own_context or launch.program is None:
+            job.within = partial(_within_hydra, job, composer, context)
     run.run_jobs(jobs)
     return [
         JobReturn(
@@ -62,6 +64,6 @@ def _within_hydra(job: Job, composer: Composer, context: HydraContext, action: C
 
     config = composer.compose(job.spec.overrides)
     with open_dict(config):
-        config.hydra.job.id = config.hydra.job.num = job.number
+        config.hydra.job.id, config.hydra.job.num = str(job.number), job.number
     # Reading the value raises the job's error, if it had one.
     _ = run_job(task_function, config, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value

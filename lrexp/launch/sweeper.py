@@ -18,6 +18,7 @@ from lrexp.execution.job import Job
 from lrexp.launch.auto_lr import RANGE_TESTS, is_auto, range_test_error
 from lrexp.launch.composing import Composer
 from lrexp.launch.launch import Launch
+from lrexp.launch.program_sweep import ProgramSweep
 from lrexp.launch.workers import launcher_slots
 from lrexp.store.commands import key_of
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep
@@ -57,25 +58,35 @@ def run_sweep(launch: Any, config: DictConfig, arguments: Sequence[str], batches
         raise InputError("This sweeper runs only the jobs of lrexp.run. Use hydra/sweeper=basic.")
     path, overrides = Path(config.hydra.sweep.dir).absolute(), with_params(config, arguments)
     OmegaConf.save(config, path / "multirun.yaml")
+    composer = Composer(config, launch)
+    program = ProgramSweep(launch, composer, path, batches.run) if launch.program else None
     if not is_auto(overrides):
-        batches.run(grid(overrides))
+        (program.run_grid if program else batches.run)(grid(overrides))
         return
-    spec, composer = LaunchSpec.read(path), Composer(config, launch)
+    spec = LaunchSpec.read(path)
     shared = [each for each in overrides if key_of(each) not in ("lr", "trials")]
-    families = grid(each for each in shared if not (spec.seeds and key_of(each) == "seed"))
-    jobs = [composer.job(each, 0) for each in families]
-    starts = [_start(job, spec) for job in jobs]
-    stored = {_family(job, spec): [start.lr, start.seeds[0]] for job, start in zip(jobs, starts, strict=True)}
-    replace(spec, starts=stored).write(path)
+    seed = [f"seed={spec.seeds[0]}"] if spec.seeds else []
+    families = grid([*(each for each in shared if not (seed and key_of(each) == "seed")), *seed])
+    jobs: Sequence[Job]
+    if program is None:
+        jobs = [composer.job(each, 0) for each in families]
+        starts = [_start(job, spec, *_first_trial(job, spec)) for job in jobs]
+        stored = {_family(job, spec): [x.lr, x.seeds[0]] for job, x in zip(jobs, starts, strict=True)}
+        replace(spec, starts=stored).write(path)
+    else:
+        jobs = of_program = program.jobs(families)
+        if not program.run_as_it_is(of_program):
+            return
+        starts = [_start(job, spec, program.peak(job), job.config.cfg.seed) for job in of_program]
     slots = launcher_slots(config.hydra.launcher) or len(jobs[0].slots())
-    run_search(path, starts, batches.run, slots, terminal.note)
+    run_search(path, starts, program.run_round if program else batches.run, slots, terminal.note)
 
 
-def _start(job: Job, spec: LaunchSpec) -> Start:
-    """Where the search of a family begins. `job` has its overrides, and no `lr`."""
+def _first_trial(job: Job, spec: LaunchSpec) -> tuple[float, int]:
+    """The peak and the seed that a task's family begins with. `job` has its overrides, and no `lr`."""
     cfg = job.config.cfg
     if OmegaConf.select(cfg, "schedule._target_") in (SCHEDULES[name].target for name in RANGE_TESTS):
-        raise range_test_error(spec.flags, spec.overrides, [])
+        raise range_test_error(spec.flags, spec.overrides, [], [])
     lr = values.positive("lr", OmegaConf.select(cfg, "lr", default=RunConfig.lr))
     seed = OmegaConf.select(cfg, "seed", default=0)
     if not job.spec.program and not (job.spec.is_given("lr") and job.spec.is_given("seed")):
@@ -84,9 +95,13 @@ def _start(job: Job, spec: LaunchSpec) -> Start:
         lr, seed = search_start(cfg, job.spec)
     earlier = LaunchSpec.read(Path(spec.earlier)) if spec.earlier and is_sweep(Path(spec.earlier)) else None
     if earlier and (stored := earlier.starts.get(_family(job, spec))):
-        lr, seed = stored[0], seed if "seed" in job.spec.typed else int(stored[1])
+        return stored[0], seed if "seed" in job.spec.typed else int(stored[1])
+    return lr, seed
+
+
+def _start(job: Job, spec: LaunchSpec, lr: float, seed: int) -> Start:
     seeds = spec.seeds or range(seed, max(seed, MAX_SEED) + 1)
-    floor = values.non_negative("schedule.min_lr", OmegaConf.select(cfg, "schedule.min_lr") or 0)
+    floor = values.non_negative("schedule.min_lr", OmegaConf.select(job.config.cfg, "schedule.min_lr") or 0)
     return Start([each for each in job.spec.overrides if key_of(each) != "seed"], lr, seeds, floor)
 
 

@@ -4,6 +4,8 @@ import multiprocessing
 import re
 from typing import Any
 
+from lrexp.execution.slots import Slot
+
 
 def launcher_slots(launcher: Any) -> int | None:
     """How many jobs the joblib or the submitit launcher runs at once. None for any other launcher."""
@@ -14,8 +16,8 @@ def launcher_slots(launcher: Any) -> int | None:
     return max(int(launcher.array_parallelism), 1) if launcher.get("array_parallelism") else None
 
 
-def share_machine(launcher: Any, job: int) -> int | None:
-    """Limits torch to this job's cores. Returns its slot among the GPUs, or None if it runs alone."""
+def worker_slot(launcher: Any, job: int, is_program: bool) -> Slot:
+    """The slot of a job that this launcher has started. For a task, it also limits torch to its cores."""
     target = str(launcher.get("_target_"))
     if "joblib" in target:
         import joblib
@@ -27,8 +29,10 @@ def share_machine(launcher: Any, job: int) -> int | None:
     elif "submitit" in target:
         threads, slot = launcher.cpus_per_task or 1, job
     else:
-        return None
+        return Slot()
+    if is_program:  # SLURM has given it its GPUs already.
+        return Slot(threads=max(threads, 1), worker=None if "Slurm" in target else slot)
     import torch
 
     torch.set_num_threads(max(threads, 1))
-    return slot
+    return Slot(worker=slot)

@@ -19,14 +19,16 @@ def outcome(result: Result, spec: JobSpec) -> str:
         return f"{result.status} after {steps}" if result.steps else result.status
     measured = sorted(result.metrics.items(), key=lambda item: item[0] == "train_loss")
     scores = ", ".join(f"{name} {show_scores(name, [result])[0]}" for name, x in measured if x is not None)
-    return f"{scores} after {steps} ({result.seconds:.1f} s on {result.device})"
+    # Of a program, the device is unknown, and so are the steps unless it is PyTorch.
+    after, on = f" after {steps}" * bool(result.steps), f" on {result.device}" * bool(result.device)
+    return f"{scores or 'done'}{after} ({result.seconds:.1f} s{on})"
 
 
 def task_name(spec: JobSpec) -> str:
     """What a job trained, as in "task=hf (gpt2, news.csv)", or its program's command."""
     if spec.program:
         return " ".join(map(shell_word, spec.program))
-    keys = ["task._target_"] * (not _is_built_in(spec)) + ["task.model", "task.data", "task.path"]
+    keys = ["task._target_"] * (not spec.has_built_in_task) + ["task.model", "task.data", "task.path"]
     details = ", ".join(value for value in map(spec.value, keys) if isinstance(value, str))
     return f"task={spec.value('task')}" + (f" ({details})" if details else "")
 
@@ -34,7 +36,7 @@ def task_name(spec: JobSpec) -> str:
 def folds_baselines(spec: JobSpec) -> bool:
     """True for a run of the user's own task, if nobody asked for its baselines."""
     asked = "baselines" in (spec.typed if spec.given is None else spec.given)
-    return not (spec.program or _is_built_in(spec) or asked) and spec.value("baselines") == "auto"
+    return not (spec.program or spec.has_built_in_task or asked) and spec.value("baselines") == "auto"
 
 
 def comparisons(spec: JobSpec, baselines: Sequence[Baseline]) -> list[str]:
@@ -44,10 +46,6 @@ def comparisons(spec: JobSpec, baselines: Sequence[Baseline]) -> list[str]:
         lines.append(f"{baseline.name}: {baseline.comparison.in_words()}")
         lines += [f"  note: {note}" for note in baseline.notes]
     return lines
-
-
-def _is_built_in(spec: JobSpec) -> bool:
-    return str(spec.value("task._target_")).startswith("lrexp.")
 
 
 def suggestion(result: Result, notes: Notes) -> str | None:

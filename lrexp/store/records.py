@@ -17,6 +17,7 @@ BOOKKEEPING = (
     "baselines", "checkpoint_every", "device", "eval_every", "gpus_per_job", "metric", "metric_mode",
     "parallel", "resume", "share_steps", "stop_after", "tensorboard", "trials", "workers",
 )  # fmt: skip
+BUILT_IN_TASKS = ("lrexp.tasks.digits.digits", "lrexp.tasks.text.text", "lrexp.tasks.huggingface.fine_tune")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class Result:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Result":
-        metrics = {key: value for key, value in fields.items() if key.startswith(("train_", "val_"))}
+        others = ("status", "steps", "device", "seconds", "error", "suggested_lr", "shared_steps")
+        metrics = {key: value for key, value in fields.items() if key not in others}
         return cls(
             fields["status"],
             fields["steps"],
@@ -105,6 +107,11 @@ class JobSpec:
     @property
     def schedule(self) -> str:
         return str(self.choices.get("schedule"))
+
+    @property
+    def has_built_in_task(self) -> bool:
+        """False for a program and for a user's task, also if its target is `lrexp.Task.from_lightning`."""
+        return self.value("task._target_") in BUILT_IN_TASKS
 
     @property
     def command(self) -> str:

@@ -38,11 +38,14 @@ def validation_loss(log: Log) -> Series | None:
     return _loss(log, validation=True)
 
 
-def final_scores(log: Log, also: str | None = None, beside: Sequence[Log] = ()) -> dict[str, float | None]:
+def final_scores(
+    log: Log, also: str | None = None, beside: Sequence[Log] | None = ()
+) -> dict[str, float | None]:
     """The last value of each score, and of the column `also`, by the log's own names.
 
     It adds `train_loss`, `val_loss` and `val_accuracy`, which mean the same in the logs of all programs.
-    `beside` are the logs that it is ranked with, which show whether its accuracy is in percent.
+    `beside` are the logs that it is ranked with, which show whether its accuracy is in percent. With None,
+    the accuracy stays on the scale of the log.
     """
     scores = {
         name: float(series.values[-1])
@@ -60,7 +63,9 @@ def final_scores(log: Log, also: str | None = None, beside: Sequence[Log] = ()) 
         scores["val_loss"] = float(loss.values[-1])
     if name := _accuracy_name(log):
         last = float(log.metrics[name].values[-1])
-        scores["val_accuracy"] = last / 100 if _is_in_percent(name, [log, *beside]) else last
+        scores["val_accuracy"] = (
+            last / 100 if beside is not None and _is_in_percent(name, [log, *beside]) else last
+        )
     return {name: score if math.isfinite(score) else None for name, score in scores.items()}
 
 

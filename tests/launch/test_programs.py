@@ -1,0 +1,313 @@
+"""`lrexp run ... -- COMMAND`. Programs that set their own rate start quickly, as they need no torch."""
+
+import json
+import math
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from pytest import approx
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+# The best rate is 0.03. Each start is recorded in starts.jsonl.
+BOWL = """
+import json, math, os, random, sys, time
+keys = dict(word.partition("=")[::2] for word in sys.argv[1:])
+with open("starts.jsonl", "a") as file:
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+    print(json.dumps({"argv": sys.argv[1:], "pid": os.getpid(), "gpus": gpus}), file=file)
+lr = float(keys["lr"])
+loss = 1 + math.log10(lr / 0.03) ** 2 + random.Random(keys.get("seed")).random() * float(keys.get("noise", 0))
+"""
+PRINT = 'print(f"epoch 1 val_loss={loss}")'
+
+LOOP = """
+import json, os, sys, torch
+keys = dict(word.partition("=")[::2] for word in sys.argv[1:])
+with open("starts.jsonl", "a") as file:
+    print(json.dumps({"argv": sys.argv[1:]}), file=file)
+torch.manual_seed(int(keys.get("seed", 0)))
+model, x = torch.nn.Linear(4, 1), torch.randn(32, 4)
+lr, steps = float(keys.get("peak", 0.013)), int(keys.get("n", 20))
+optimizer = torch.optim.SGD([{"params": [model.bias], "lr": lr / 10}, {"params": [model.weight]}], lr=lr)
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 10, 0.5)
+for step in range(steps):
+    loss = (model(x) - x.sum(1, keepdim=True)).square().mean()
+    optimizer.zero_grad(), loss.backward(), optimizer.step(), scheduler.step()
+    print(f"step {step} loss {loss.item()}")
+print("val loss:", loss.item())
+"""
+
+
+@pytest.fixture
+def program(tmp_path, run):
+    """Writes train.py, and returns a function that runs lrexp on it."""
+
+    def write(code, *arguments):
+        (tmp_path / "train.py").write_text(code)
+        command = ["--", sys.executable, "train.py", *arguments]
+
+        def call(*words, status=0):
+            folder = tmp_path / f"out{len(list(tmp_path.glob('out*')))}"
+            names = [f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}"]
+            found = run(*names, *words, *command, status=status, as_typed=True)
+            found.path = folder
+            return found
+
+        return call
+
+    return write
+
+
+@pytest.fixture
+def starts(tmp_path):
+    return lambda: list(map(json.loads, (tmp_path / "starts.jsonl").read_text().splitlines()))
+
+
+def statuses(sweep):
+    return [sweep.job(job).json()["status"] for job in range(len(sweep.rows("summary.csv")))]
+
+
+def test_a_search_finds_the_rate_of_a_program_that_is_not_pytorch(program, starts):
+    sweep = program(BOWL + PRINT, "lr={lr}")("-m", "lr=auto", "trials=8")
+    assert sweep.json("verdict.json")["best"]["lr"] == 0.03
+    assert "current" not in sweep.json("verdict.json")
+    assert ["lr=0.003"] in [each["argv"] for each in starts()[:3]]
+
+
+def test_a_placeholders_value_stays_one_word_and_as_it_was_typed(program, starts, tmp_path):
+    call = program(
+        BOWL + PRINT, "lr={lr}", "a={text}", "{flag}", "{model.wd}", "{other}", '{"k": 1}', "{dir}"
+    )
+    sweep = call("-m", "+text='x; touch y {dir}'", "+flag=True,false", "+model.wd=1e-4", "lr=0.1")
+    rest = ["1e-4", "{other}", '{"k": 1}']
+    assert [each["argv"] for each in starts()] == [
+        ["lr=0.1", "a=x; touch y {dir}", flag, *rest, str(sweep.path / f"{job}/out")]
+        for job, flag in enumerate(["True", "false"])
+    ]
+    assert list((sweep.path / "0/out").iterdir()) == []
+
+
+@pytest.mark.parametrize(("noise", "runs"), [(0, 3), (0.1, 6)])
+def test_without_a_seed_a_setting_is_repeated_only_if_two_runs_differ(program, starts, noise, runs):
+    program(BOWL + PRINT, "lr={lr}", f"noise={noise}")("-m", "lr=0.01,0.03", "seed=0,1,2")
+    assert len(starts()) == runs
+
+
+def test_the_metric_may_be_in_a_log_under_dir_and_have_any_name(program):
+    write = 'open(keys["out"] + "/metrics.csv", "w").write(f"epoch,test/f1\\n0,0.1\\n1,{1 / loss}\\n")'
+    sweep = program(BOWL + write, "lr={lr}", "out={dir}")("-m", "lr=0.3,0.03", "metric=test/f1")
+    assert [sweep.job(job).json()["test/f1"] for job in (0, 1)] == approx([0.5, 1])
+    assert sweep.json("verdict.json")["best"] == {"lr": 0.03}
+
+
+def test_a_missing_metric_stops_the_sweep_and_the_first_job_is_kept(program, starts):
+    call = program(BOWL + 'print("reward:", -loss)', "lr={lr}")
+    first = call("-m", "lr=0.3,0.03", status=2)
+    assert "These have: reward." in first.err
+    assert len(starts()) == 1
+    again = call(f"resume={first.path}", "metric=reward", "metric_mode=max")
+    assert again.json("verdict.json")["best"] == {"lr": 0.03}
+    assert len(starts()) == 2
+
+
+def test_a_job_that_diverges_is_ended_and_one_that_crashes_has_failed(program, starts):
+    ends = """
+print("best_val_loss=inf")
+if lr == 1: print("step 3 loss nan", flush=True); time.sleep(200)
+if lr == 2: sys.exit("no memory")
+"""
+    sweep = program(BOWL + ends + PRINT, "lr={lr}")("-m", "lr=0.03,1,2", status=1)
+    assert statuses(sweep) == ["done", "diverged", "failed"]
+    assert "status 1: no memory" in sweep.job(2).json()["error"]
+    assert not psutil.pid_exists(starts()[1]["pid"])
+
+
+def test_resuming_keeps_finished_jobs_unless_the_program_now_gives_other_results(program, starts):
+    crash = "assert lr < 0.1\n"
+    first = program(BOWL + crash + PRINT, "lr={lr}")("-m", "lr=0.01,0.03,0.3", status=1)
+    mended = program(BOWL + PRINT, "lr={lr}")(f"resume={first.path}")
+    assert [each["argv"] for each in starts()[3:]] == [["lr=0.01"], ["lr=0.3"]]  # The first shows no change.
+    assert statuses(mended) == ["done"] * 3
+    program(BOWL + PRINT, "lr={lr}")(f"resume={mended.path}")
+    assert len(starts()) == 5
+    changed = program(BOWL.replace("0.03", "0.3") + PRINT, "lr={lr}")(f"resume={mended.path}")
+    assert len(starts()) == 8
+    assert changed.json("verdict.json")["best"] == {"lr": 0.3}
+
+
+def test_resuming_takes_the_same_command_and_no_file_holds_its_secret(program, run, starts):
+    first = program(BOWL + PRINT, "lr={lr}", "api_key=hunter2hunter2")("-m", "lr=0.01,0.03")
+    assert starts()[1]["argv"][1] == "api_key=hunter2hunter2"
+    assert [
+        path for path in first.path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()
+    ] == []
+    assert "ran another command" in program(BOWL, "lr={lr}")(f"resume={first.path}", status=2).err
+    assert "needs its command again" in run(f"resume={first.path}", status=2).err
+
+
+def test_a_folder_that_is_used_again_keeps_what_the_program_wrote(program):
+    call = program(
+        BOWL + 'open(keys["out"] + "/weights", "x").write(str(lr))\n' + PRINT, "lr={lr}", "out={dir}"
+    )
+    first = call("lr=0.1")
+    call("lr=0.2", f"hydra.run.dir={first.path}")
+    assert [(first.path / name / "weights").read_text() for name in ("out-1", "out")] == ["0.1", "0.2"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="jobs run side by side only on Linux")
+@pytest.mark.parametrize(
+    ("words", "shares"), [((), {"4", "5", "6", "7"}), (("gpus_per_job=2",), {"4,5", "6,7"})]
+)
+def test_each_job_has_its_own_gpus(program, starts, monkeypatch, words, shares):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    holds = (
+        'lock = "gpu" + os.environ["CUDA_VISIBLE_DEVICES"]\nos.mkdir(lock); time.sleep(0.3); os.rmdir(lock)\n'
+    )
+    sweep = program(BOWL + holds + PRINT, "lr={lr}", "out={dir}")("-m", "lr=range(1,7)", *words)
+    assert statuses(sweep) == ["done"] * 6
+    assert {each["gpus"] for each in starts()} == shares
+
+
+@pytest.mark.parametrize(
+    ("words", "arguments", "message"),
+    [
+        ("schedule=rangetest", "", "lr=auto"),
+        ("-m schedule=rangetest,own", "", "lr=auto"),
+        ("-m schedule=own,cosine schedule.warmup=2ep", "", "steps_per_epoch"),
+        ("schedule=cosine", "{lr}", "sets its own rate"),
+        ("-m parallel=2 lr=1,2", "", "--out {dir}"),
+        ("batch_size=8", "", "write +batch_size=8, and put {batch_size} into"),
+        ("+width=8", "", "Put {width} into the command"),
+        ("task=text", "", "has its own task"),
+        ("lr=auto", "", "lr=auto -- "),
+        ("-m lr=1,2 hydra/sweeper=basic", "", "Leave out hydra/sweeper"),
+    ],
+)
+def test_bad_input_is_refused_before_the_program_starts(program, tmp_path, words, arguments, message):
+    assert message in program(BOWL, *arguments.split())(*words.split(), status=2).err
+    assert not (tmp_path / "starts.jsonl").exists()
+
+
+def test_a_program_without_updates_is_told_of_the_placeholders(program):
+    sweep = program("print('val_loss=1')")("-m", "lr=auto", status=1)
+    assert statuses(sweep) == ["failed"]
+    assert "{dir}" in sweep.err
+    assert "{lr}" in sweep.err
+
+
+@pytest.mark.slow
+def test_a_sweep_begins_with_the_program_as_it_is_and_keeps_the_groups_shares(program, starts):
+    call = program(LOOP)
+    sweep = call("-m", "schedule=own,linear", "schedule.warmup=0", "lr=0.013,0.13")
+    own = [0.013] * 10 + [0.0065] * 10
+    assert len(starts()) == 4
+    assert sweep.job(0).column("lr_1") == own
+    assert sweep.job(1).column("lr_1") == approx([10 * rate for rate in own])
+    assert sweep.job(3).column("lr_1") == approx([0.13 * (1 - step / 20) for step in range(20)])
+    assert sweep.job(3).column("lr") == approx([0.013 * (1 - step / 20) for step in range(20)])
+    verdict = sweep.json("verdict.json")
+    assert (verdict["current"]["schedule"], verdict["current"]["lr"], verdict["best"]["lr"]) == (
+        "own",
+        0.013,
+        0.13,
+    )
+    assert call(f"resume={sweep.path}").json("verdict.json") == verdict
+    assert len(starts()) == 4
+
+
+@pytest.mark.slow
+def test_each_value_of_a_placeholder_has_its_own_length(program):
+    sweep = program(LOOP, "n={n}")("-m", "+n=4,8", "schedule=cosine", "schedule.warmup=0")
+    for job, steps in ((2, 4), (3, 8)):
+        cosine = [0.013 * (1 + math.cos(math.pi * step / steps)) / 2 for step in range(steps)]
+        assert sweep.job(job).column("lr_1") == approx(cosine)
+
+
+@pytest.mark.slow
+def test_a_single_run_is_compared_with_the_program_as_it_is(program, starts):
+    call = program(LOOP)
+    first = call("schedule=constant", "schedule.warmup=0")
+    assert first.column("lr_1") == [0.013] * 20
+    assert first.comparisons["current"]["match"] is False
+    assert "step 19 loss" in first.out
+    assert call(f"resume={first.path}", "lr=0.1").column("lr_1") == [0.1] * 20
+    assert len(starts()) == 3
+
+
+@pytest.mark.slow
+def test_a_program_that_diverges_as_it_is_can_still_be_searched(program):
+    slow = LOOP.replace(
+        "    print(f", "    __import__('time').sleep(0.02 * loss.isnan().item())\n    print(f"
+    )
+    sweep = program(slow, "peak=100", "n=200")("-m", "lr=0.1")
+    assert statuses(sweep) == ["diverged", "done"]
+    assert max(sweep.job(1).column("lr_1")) == approx(0.1)
+    assert sweep.json("verdict.json")["beats_current"] is True
+
+
+@pytest.mark.slow
+def test_a_job_that_starts_from_anothers_checkpoint_has_failed(program):
+    load = 'if os.path.exists("last.pt"): optimizer.load_state_dict(torch.load("last.pt"))\nscheduler ='
+    code = (
+        LOOP.replace("SGD", "Adam").replace("scheduler =", load)
+        + 'torch.save(optimizer.state_dict(), "last.pt")'
+    )
+    sweep = program(code)("-m", "lr=0.1", status=1)
+    assert statuses(sweep) == ["done", "failed"]
+    assert "{dir}" in sweep.job(1).json()["error"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "launcher",
+    ["basic", "joblib hydra.launcher.n_jobs=2", "submitit_local"],
+    ids=lambda each: each.split()[0],
+)
+def test_another_launcher_runs_a_program(python, tmp_path, launcher):
+    (tmp_path / "train.py").write_text(LOOP)
+    words = ["-m", *f"hydra/launcher={launcher}".split(), "hydra.sweep.dir=s", "schedule=constant", "lr=0.1"]
+    process = python("-m", "lrexp.run", *words, "--", sys.executable, "train.py", "token=hunter2hunter2")
+    _, err = process.communicate()
+    assert process.returncode == 0, err
+    assert json.loads((tmp_path / "s/verdict.json").read_text())["best"] == {
+        "schedule": "constant",
+        "lr": 0.1,
+    }
+    assert (tmp_path / "starts.jsonl").read_text().count("hunter2hunter2") == 2
+    assert [
+        path for path in tmp_path.glob("s/**/*") if path.is_file() and b"hunter2" in path.read_bytes()
+    ] == []
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a program after a SIGKILL of lrexp")
+@pytest.mark.parametrize("parallel", [1, 2])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_a_sweep_and_its_finished_jobs_do(
+    python, program, starts, tmp_path, number, parallel
+):
+    waits = 'if lr > 0.02 and not os.path.exists("go"): time.sleep(200)\n'
+    call = program(BOWL + waits + PRINT, "lr={lr}", "out={dir}")
+    words = ["-m", "lr=0.01,0.03,0.1", f"parallel={parallel}", "hydra.sweep.dir=s"]
+    process = python("-m", "lrexp.run", *words, "--", sys.executable, "train.py", "lr={lr}", "out={dir}")
+    while not (tmp_path / "starts.jsonl").exists() or len(starts()) < 1 + parallel:
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.1)
+    below = psutil.Process(process.pid).children(recursive=True)
+    os.kill(process.pid, number)
+    out, _ = process.communicate()
+    deadline = time.monotonic() + 30
+    while alive := [each for each in below if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]:
+        assert time.monotonic() < deadline, alive
+        time.sleep(0.1)
+    assert number == signal.SIGKILL or "resume=s -- " in out
+    Path(tmp_path, "go").touch()
+    resumed = call("resume=s")
+    assert "Finished already: job 0" in resumed.err
+    assert statuses(resumed) == ["done"] * 3
