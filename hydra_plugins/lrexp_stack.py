@@ -1,7 +1,9 @@
-"""The Hydra launcher and sweeper of `lrexp run`. Every Hydra app imports this file, so it imports little."""
+"""The Hydra launcher and sweepers of lrexp. Every Hydra app imports this file, so it imports little."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
@@ -45,3 +47,33 @@ class StackSweeper(Sweeper):
         # Our launcher checks all jobs before it starts one. By name, because Hydra loads a plugin twice.
         if type(self.launcher).__name__ != StackLauncher.__name__:
             super().validate_batch_is_legal(batch)
+
+
+class AppSweeper(Sweeper):
+    """The search of `lr=auto`, over one key of the user's own app. It reads its keys from the config."""
+
+    def __init__(self, **keys: object) -> None:
+        pass
+
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        self._sweep = (hydra_context, task_function, config)
+
+    def sweep(self, arguments: list[str]) -> None:
+        from lrexp.launch.app_sweep import sweep_app
+
+        sweep_app(*self._sweep, arguments)
+
+
+@dataclass
+class AppSweeperConfig:
+    """The keys of `hydra/sweeper=lrexp`."""
+
+    _target_: str = "hydra_plugins.lrexp_stack.AppSweeper"
+    # The most jobs for each setting of the other swept keys
+    trials: int = 12
+    direction: str = "minimize"
+    seed_key: str | None = "seed"
+    params: dict[str, str] | None = None
+
+
+ConfigStore.instance().store(group="hydra/sweeper", name="lrexp", node=AppSweeperConfig, provider="lrexp")

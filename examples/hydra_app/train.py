@@ -2,6 +2,7 @@
 
 python train.py
 python train.py schedule=wsd schedule.decay=25%
+python train.py -m hydra/sweeper=lrexp lr=auto schedule=cosine,wsd
 """
 
 import hydra
@@ -15,8 +16,8 @@ lrexp.register(group="schedule")
 
 
 @hydra.main(version_base="1.3", config_path="conf", config_name="config")
-def main(cfg: DictConfig) -> None:
-    torch.manual_seed(0)
+def main(cfg: DictConfig) -> float:
+    torch.manual_seed(cfg.seed)
     points = torch.randn(256, 8)
     loader = DataLoader(TensorDataset(points, points.sum(1, keepdim=True)), cfg.batch_size, shuffle=True)
     model = torch.nn.Linear(8, 1)
@@ -33,6 +34,8 @@ def main(cfg: DictConfig) -> None:
             optimizer.step()
             scheduler.step()
         print(f"epoch {epoch}: loss {loss.item():.3f}, next lr {scheduler.get_last_lr()[0]:.2e}")
+    points = torch.randn(256, 8)
+    return torch.nn.functional.mse_loss(model(points), points.sum(1, keepdim=True)).item()
 
 
 if __name__ == "__main__":

@@ -53,6 +53,10 @@ def read_command_line(words: Sequence[str]) -> Launch:
         if command and not os.path.exists(path):  # noqa: PTH110
             raise InputError(f"Cannot resume from {path}: it does not exist.")
         require_same(command, _program_in(path), resume_override(shown_path(path)))
+        if is_sweep(path) and LaunchSpec.read(path).is_app:
+            raise InputError(
+                f"{resume} is the sweep of a Hydra app. Give its command again, with that hydra.sweep.dir."
+            )
         if is_sweep(path):
             resumed_sweep, sweep_path = ResumedSweep.read(path, with_defaults), str(path)
             resumed_folders += [folder.path for folder in resumed_sweep.folders.values()]

@@ -1,5 +1,6 @@
 """How to use a sweep's winner, which the terminal and the page share."""
 
+import os
 from pathlib import Path
 
 from lrexp.store.commands import key_of, shell_word, shown_path
@@ -25,7 +26,10 @@ def ways_to_use(verdict: Verdict, page_folder: Path | None = None) -> list[tuple
     job = next((each for each in jobs if each.result.status == "done" and each.folder.has(ORIGIN)), None)
     if job is None:
         return []
-    path = shown_path(job.folder.path.absolute(), page_folder and page_folder.absolute())
+    path = shown_path(
+        Path(os.path.abspath(job.folder.path / (job.spec.app_folder or ""))),  # noqa: PTH100
+        page_folder and page_folder.absolute(),
+    )
     # So that it looks like neither a number nor a flag
     folder = f"./{path}" if str(path).isdigit() or str(path).startswith("-") else str(path)
     ways = [("The winner's folder" + (", from that of this page" if page_folder else ""), folder)]
@@ -48,7 +52,7 @@ def _changes_to_program(verdict: Verdict, job: JobRecord) -> list[tuple[str, str
     if best is current:
         return [*ways, ("What to change", "Nothing: keep the program as it is.")]
     what = "What to change" if verdict.beats_current is not False else "No change is needed. To try the best"
-    if best.peak_key != "lr" or "schedule" not in spec.choices:  # a Hydra app, which has the keys itself
+    if spec.app_overrides is not None:  # a Hydra app, which has the keys itself
         kept = [each for each in spec.overrides if key_of(each) in best.values]
         return [*ways, (what, " ".join(map(shell_word, [*spec.program, *kept])))]
     if spec.schedule == "own":

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from lrexp import migrations
 from lrexp.analysis.compare import Comparison
-from lrexp.store.commands import command_line, key_of
+from lrexp.store.commands import command_line, key_of, shell_word
 from lrexp.trace import Trace
 
 # Only a path that was given to `lrexp report` as a log can be unreadable.
@@ -85,6 +85,9 @@ class JobSpec:
     program: list[str] = field(default_factory=list)
     # True for a job of the program as it is, whose rates lrexp only watches
     current: bool = False
+    # For a job of the user's own Hydra app: the overrides that it got, and its folder from this one
+    app_overrides: list[str] | None = None
+    app_folder: str | None = None
     # The rest is known once the job's Trainer has been built.
     total_steps: int | None = None
     range_test: bool = False
@@ -116,6 +119,8 @@ class JobSpec:
     @property
     def command(self) -> str:
         """The command that runs this job alone."""
+        if self.app_overrides is not None:
+            return " ".join(map(shell_word, [*self.program, *self.app_overrides]))
         return command_line(*self.flags, *self.overrides, program=self.program)
 
     @property

@@ -9,6 +9,7 @@ from pathlib import Path
 from lrexp import formats
 from lrexp.errors import InputError
 from lrexp.files import read_json, write_json
+from lrexp.store.commands import command_line, shell_word
 from lrexp.store.previous import PREVIOUS
 from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import ORIGIN, RunFolder
@@ -41,6 +42,8 @@ class LaunchSpec:
     starts: dict[str, list[float]] = field(default_factory=dict)
     # The command after `--`, with its secrets masked. Empty for a sweep of a task.
     program: list[str] = field(default_factory=list)
+    # True if `program` is the user's own Hydra app, which got the overrides itself
+    is_app: bool = False
     # The jobs that a search plans to run at once
     slots: int = 1
     # The key that holds the peak learning rate. In a user's own Hydra app it may be `model.lr`.
@@ -56,6 +59,12 @@ class LaunchSpec:
     @property
     def is_unfinished_search(self) -> bool:
         return self.trials is not None and self.size is None
+
+    def command(self, *words: str) -> str:
+        """The command line that starts this sweep's task, program or app with these arguments."""
+        if self.is_app:
+            return " ".join(map(shell_word, [*self.program, *words]))
+        return command_line(*words, program=self.program)
 
     def write(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)

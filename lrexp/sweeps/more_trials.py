@@ -2,7 +2,7 @@
 
 from itertools import count, islice
 
-from lrexp.store.commands import command_line, resume_override, shown_path
+from lrexp.store.commands import key_of, resume_override, shown_path
 from lrexp.sweeps.caveats import first_few
 from lrexp.sweeps.ranking import Ranking
 from lrexp.sweeps.search import CONTENDERS
@@ -55,8 +55,12 @@ def _command(sweep: Sweep, trials: int, seeds: int) -> str | None:
     """The command that resumes the search. It adds to a list of fewer than `seeds` seeds."""
     if len(sweep.paths) != 1:
         return None
-    words, listed = [resume_override(shown_path(sweep.paths[0])), f"trials={trials}"], sweep.launches[0].seeds
+    if (launch := sweep.launches[0]).is_app:
+        new = {"hydra.sweep.dir": shown_path(sweep.paths[0]), "hydra.sweeper.trials": trials}
+        kept = [each for each in launch.overrides if key_of(each) not in new]
+        return launch.command("-m", *kept, *(f"{key}={value}" for key, value in new.items()))
+    words, listed = [resume_override(shown_path(sweep.paths[0])), f"trials={trials}"], launch.seeds
     if listed and len(listed) < seeds:
-        new = islice((seed for seed in count() if seed not in listed), seeds - len(listed))
-        words.append(f"seed={','.join(map(str, [*listed, *new]))}")
-    return command_line(*words, program=sweep.launches[0].program)
+        more = islice((seed for seed in count() if seed not in listed), seeds - len(listed))
+        words.append(f"seed={','.join(map(str, [*listed, *more]))}")
+    return launch.command(*words)

@@ -12,7 +12,7 @@ from typing import Any
 from lrexp.analysis.check import Check
 from lrexp.errors import InputError, SettingError, suggest
 from lrexp.readers.metrics import MetricLog
-from lrexp.store.commands import command_line, shown_path
+from lrexp.store.commands import shown_path
 from lrexp.store.records import BOOKKEEPING, Baseline, JobSpec, Result
 from lrexp.store.run_folder import ORIGIN, RunFolder
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep, jobs_of
@@ -100,7 +100,7 @@ class Sweep:
         own_jobs = sum(not job.logged for job in self.jobs)
         single_runs = len(self.launches) == own_jobs and not any(each.swept for each in self.launches)
         return [
-            command_line(*([] if single_runs else ["-m"]), *each.flags, *each.overrides, program=each.program)
+            each.command(*([] if single_runs else ["-m"]), *each.flags, *each.overrides)
             for each in self.launches
         ]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lrexp import formats
 from lrexp.files import write_json
-from lrexp.store.commands import command_line, key_of
+from lrexp.store.commands import key_of
 from lrexp.store.sweep_folder import VERDICT
 from lrexp.sweeps.caveats import first_few, ranking_caveats, unfair_comparisons
 from lrexp.sweeps.metric import Metric
@@ -172,4 +172,4 @@ def _next_sweep_command(sweep: Sweep, best: Setting, peaks: str) -> str | None:
     launch = next(each for each in sweep.launches if each.id == best.jobs[0].spec.launch)
     kept = [each for each in launch.overrides if key_of(each) not in ("lr", "resume", "hydra.sweep.dir")]
     words = ("-m", *launch.flags, *kept, f"lr={peaks}")
-    return command_line(*words, program=launch.program) if launch.grid else None
+    return launch.command(*words) if launch.grid else None
