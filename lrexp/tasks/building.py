@@ -10,7 +10,10 @@ from typing import Any
 import torch
 
 # The keys on which an adapter's task depends, besides `seed`
-TASK_KEYS = ("steps", "epochs", "batch_size", "val_batch_size", "accumulate", "precision", "follow_trainer")
+TASK_KEYS = (
+    "steps", "epochs", "steps_per_epoch", "batch_size", "val_batch_size", "accumulate", "precision",
+    "follow_trainer",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

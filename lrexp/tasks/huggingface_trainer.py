@@ -63,7 +63,7 @@ def task_arguments(original: Any) -> dict[str, Any]:
         )
         if size is None:  # an overridden get_train_dataloader may have its own
             settings["batch_size"] = batches.batch_size
-        per_epoch = batches.steps_per_epoch
+        per_epoch = request.keys["steps_per_epoch"] or batches.steps_per_epoch
         steps = keys["steps"] or math.ceil(keys["epochs"] * (per_epoch or 0))
         if settings["epochs"] and settings["epochs"] % 1:
             settings |= {"steps": math.ceil(settings["epochs"] * (per_epoch or 0)) or None, "epochs": None}

@@ -39,8 +39,11 @@ class Recording:
     others: Mapping[str, list[list[Any]]] = field(default_factory=dict)
 
 
-def record(name: str, optimizer: Optimizer, steps: int, step_after: Callable[[int], None]) -> Recording:
-    """Steps the real scheduler through a run. `step_after(n)` does what the trainer does after n updates."""
+def record(name: str, optimizer: Optimizer, steps: int, step_after: Callable[[int], None]) -> Recording | str:
+    """Steps the real scheduler through a run, or says why that fails: the job may have another schedule.
+
+    `step_after(n)` does what the trainer does after n updates.
+    """
     groups, rates = optimizer.param_groups, array("d")
     before = [{key: copy.copy(value) for key, value in group.items()} for group in groups]
     others: dict[str, list[list[Any]]] = {key: [] for key in KEYS if all(key in group for group in groups)}
@@ -54,6 +57,8 @@ def record(name: str, optimizer: Optimizer, steps: int, step_after: Callable[[in
                 for key, rows in others.items():
                     row = [group[key] for group in groups]
                     rows.append(rows[-1] if rows and rows[-1] == row else row)
+    except Exception as error:
+        return f"{name} fails within the job's {steps} steps, with {type(error).__name__}: {error}"
     finally:
         for group, saved in zip(groups, before, strict=True):
             group.update(saved)

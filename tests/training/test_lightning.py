@@ -10,7 +10,7 @@ import torch
 from pytest import approx
 from torch import nn
 from torch.optim.lr_scheduler import LambdaLR, OneCycleLR, StepLR
-from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
 
 import lrexp
 from lrexp.errors import InputError
@@ -223,6 +223,29 @@ def test_setup_and_the_scheduler_read_the_jobs_length(run_module, module, length
     assert (plain.length, len(rates), rates[-1]) == (steps, steps, approx(0.1 / 25 / 1e4))
 
 
+def test_data_without_a_length_is_read_again_unless_the_module_needs_its_epochs(run_module, module, pl):
+    class Stream(IterableDataset):
+        def __iter__(self):
+            return iter(ROWS)
+
+    def build(**members):
+        torch.manual_seed(0)
+        return module(train_dataloader=lambda self: DataLoader(Stream(), 5), **members)
+
+    theirs = build()
+    pl.Trainer(max_steps=10, **QUIET).fit(theirs)
+    ours = torch.load(run_module(build, "steps=10").path / "checkpoint.pt")["model"]
+    torch.testing.assert_close(ours, dict(theirs.state_dict()))
+    hooked = build(on_train_epoch_end=lambda self: None)
+    assert "cannot run the module's on_train_epoch_end" in run_module(hooked, "steps=10", status=2).err
+    assert len(run_module(hooked, "steps_per_epoch=4").rows()) == 8
+
+
+def test_workers_give_the_same_losses(run, words):
+    words = [*words, "+task.order=weighted", "epochs=2", "accumulate=4"]
+    assert run(*words, "workers=2").column("loss") == run(*words).column("loss")
+
+
 def test_the_hooks_come_in_lightnings_order(run_module, module, pl):
     names = (
         "prepare_data setup configure_optimizers on_fit_start train_dataloader val_dataloader on_train_start "
@@ -283,6 +306,11 @@ def test_callbacks_and_hooks_count_unless_they_only_log(module, pl):
     ("members", "words", "message"),
     [
         ({"on_train_batch_start": lambda self, batch, index: -1}, [], "returns -1"),
+        (
+            {"on_train_epoch_end": lambda self: self.optimizers().param_groups[0].update(lr=1e-4)},
+            [],
+            "sets the optimizer's rates",
+        ),
         ({"on_train_epoch_end": lambda self: setattr(self.trainer, "should_stop", True)}, [], "should_stop"),
         (
             {"train_dataloader": lambda self: DataLoader(ROWS, batch_sampler=[[0, 1]])},

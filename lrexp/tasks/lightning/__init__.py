@@ -171,7 +171,7 @@ def _needs_epochs(module: Any, trainer: RunReport) -> str | None:
     """What of the module acts between two epochs."""
     parts = [name for name in ("on_train_epoch_start", "on_train_epoch_end") if overrides(module, name)]
     parts += ["scheduler" for each in trainer.own_schedulers if each.interval == "epoch"]
-    return f"the module's {parts[0]}" if parts else None
+    return f"the module's {parts[0]}" if parts and not trainer.keys["steps_per_epoch"] else None
 
 
 def _check(module: Any, datamodule: Any, trainer: Any) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from lrexp.errors import InputError
+from lrexp.stepping.tracing import used_rates
 from lrexp.tasks.lightning.loaders import Collated
 from lrexp.tasks.lightning.logged import EpochLog, LogMethod, validation_scores
 from lrexp.tasks.lightning.trainer import RunReport, inherits, overrides
@@ -53,6 +54,9 @@ class LightningObjective(Objective):
         self._loader: int | None = None
         # The share of `accumulate` batches that this update has
         self._share = 1.0
+        # The optimizer, and the rates that the job's scheduler has given it
+        self._optimizer: Any = None
+        self._rates: list[float] | None = None
         self._per_epoch = self._accumulate = self._total = 1
         # The last epoch whose start hook has run
         self._begun = -1
@@ -100,6 +104,7 @@ class LightningObjective(Objective):
         trainer.show_stage("train")
         self._per_epoch = run.length.steps_per_epoch or run.length.total_steps
         self._accumulate, self._total = run.accumulate, run.length.total_steps
+        self._optimizer, self._rates = run.optimizer, used_rates(run.optimizer)
         self._module.on_train_start()
         # A resumed run repeats these, for what they set that no checkpoint holds, such as frozen layers.
         for step in range(0, run.step, self._per_epoch):
@@ -137,6 +142,8 @@ class LightningObjective(Objective):
                 f"on_train_batch_start returns -1, to skip the rest of an epoch. {RUN_AS_PROGRAM}"
             )
         returned = self._training_step(moved, index)
+        if self.own.batches and self._rates not in (None, used_rates(self._optimizer)):
+            raise InputError(f"A hook of the module sets the optimizer's rates or groups. {RUN_AS_PROGRAM}")
         loss = _loss_of(returned)
         outputs = dict(returned) if isinstance(returned, Mapping) else {}
         self._unfinished = outputs | {"loss": loss.detach() / self._accumulate}, moved, index
@@ -155,7 +162,7 @@ class LightningObjective(Objective):
         trainer = self._trainer
         is_last = step % self._per_epoch == 0 or step == self._total
         self._epoch_is_over = is_last and step > trainer.global_step
-        trainer.global_step, self._index = step, None
+        trainer.global_step, self._index, self._rates = step, None, used_rates(self._optimizer)
         self._finish_batch()
         self._batch = None
 
@@ -248,6 +255,7 @@ class LightningObjective(Objective):
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._rates = None  # The job may have moved to another step.
         for name, metric in self._metrics().items():
             metric.reset()
             for key, value in deepcopy(state.get(name, {})).items():

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 from lrexp.errors import InputError, ScheduleWarning
 from lrexp.tasks.lightning.trainer import RunReport, overrides
 from lrexp.tasks.own_optimizer import OwnOptimizer, Recording, record
-from lrexp.tasks.own_setup import COMMAND, RUN_AS_PROGRAM, follows_metric
+from lrexp.tasks.own_setup import RUN_AS_PROGRAM, follows_metric
 
 
 def configure_optimizers(module: Any, trainer: RunReport) -> None:
@@ -61,11 +61,5 @@ def _recorded(module: Any, trainer: RunReport) -> Recording | str:
 
     try:
         return record(name, trainer.optimizers[0], steps, step_after)
-    except Exception as error:  # The job may have another schedule, and then this does not matter.
-        cause = f"{type(error).__name__}: {str(error).rstrip('.')}"
-        return (
-            f"The module's {name} fails within the job's {steps} steps ({cause}). If it needs to see the "
-            f"training, sweep your own script: {COMMAND}"
-        )
     finally:
         trainer.global_step = trainer.current_epoch = 0

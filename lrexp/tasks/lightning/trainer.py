@@ -87,7 +87,7 @@ class RunReport:
         if self._run is not None:
             return self._run.length.steps_per_epoch
         batches = self.load_batches()
-        return batches.steps_per_epoch if batches else None
+        return self.keys["steps_per_epoch"] or (batches.steps_per_epoch if batches else None)
 
     def total_steps(self) -> int | None:
         """The job's length. None if it has none, or one in epochs of data without a length."""
