@@ -28,6 +28,8 @@ THOROUGH_FORMS, THOROUGH_FOR_LOG = 8, 2
 NEARLY = 0.005
 # Among the forms of one shape, the plainer wins unless the other is this many times nearer.
 PLAINER_WINS = 1.5
+# The features that would turn a shape into another
+SHAPE_FEATURES = {"linear": ("power", "decay_from"), "cosine": ("decay_from",)}
 # A fitted peak that is further above every row than this share of it is not shown by the rows.
 PEAK_TOLERANCE = 0.02
 
@@ -119,6 +121,8 @@ def _attempts(found: Check, trace: Trace, target: Target) -> Iterator[Fitted]:
                     "the warm-up. Name a log of the run's start, or its config."
                 )
             yield replace(fitted, late_start=begins if is_late else None)
+    if isinstance(log, TracedConfig) and trace.whole and (keys := target.listing(trace)):
+        yield _measured(target, keys, trace, log.done)
     # A config with keys that have no effect is kept only if no other matches.
     yield from (each for each in ignoring if each.matches)
 
@@ -167,7 +171,7 @@ def _measured(target: Target, keys: Keys, trace: Trace, steps: int) -> Fitted:
         largest = np.argpartition(np.abs(np.diff(marks.rates)), -100)[-100:]
         spread = np.linspace(0, count - 1, MAX_ROWS).astype(np.int64)
         marks = marks.select(np.unique(np.concatenate([spread, np.arange(5), largest, largest + 1])))
-    rates = np.fromiter(map(target.rate(keys), marks.steps.tolist()), np.float64, len(marks.steps))
+    rates = max((np.array(list(map(rate, marks.steps.tolist()))) for rate in target.rates(keys)), key=np.max)
     gap = max(float(np.max(np.abs(rates - marks.rates) - marks.rounding)), 0.0) / marks.peak
     return Fitted(keys, steps, gap, has_length=trace.length in (None, target.length(keys, steps)))
 
@@ -196,10 +200,11 @@ def _candidates(
         for each in _fitted(group, searches, first, ["peak"], THOROUGH_FORMS if is_open else 0):
             yield from matching(*each)
 
+    # What the nearest has in common with the source, even where another value would narrow the gap
     kept = ["peak"]
-    if alike and fit is not None:
-        kept += ["half_waves"] + ["floor"] * (fit.shape in FLOORED and fit.floor is not None)
-        kept += ["power"] * (fit.shape == "linear") + ["decay_from"] * (fit.shape in ("linear", "cosine"))
+    if fit is not None:
+        kept += ["floor"] * (fit.shape in FLOORED and fit.floor is not None)
+        kept += ["half_waves", *SHAPE_FEATURES.get(fit.shape, ())] if alike else ["warmup"]
     nearest = {}
     for each in _fitted(
         alike or forms, searches, first, kept, THOROUGH_FORMS if is_open else THOROUGH_FOR_LOG
@@ -255,4 +260,4 @@ def _used(form: Form, features: Features) -> list[str]:
 
 
 def _rates(target: Target, form: Form, features: Features, steps: list[int]) -> Floats:
-    return np.fromiter(map(target.rate(form.keys(features)), steps), np.float64, len(steps))
+    return np.fromiter(map(target.rates(form.keys(features))[0], steps), np.float64, len(steps))

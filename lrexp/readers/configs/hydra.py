@@ -30,6 +30,7 @@ from lrexp.readers.configs import (
     top_level,
 )
 from lrexp.readers.parsing import hydra_defaults, yaml_text
+from lrexp.readers.parsing.names import is_plain_rate
 from lrexp.readers.reader import Score
 from lrexp.readers.source import Source
 from lrexp.readers.torch_schedulers import TorchScheduler
@@ -39,7 +40,7 @@ Path = tuple[str, ...]
 EPOCH = "steps_per_epoch"
 # What projects call the values that a scheduler gets from outside its node, and the nodes that hold them
 NAMES = {
-    "lr": ("lr", "learning_rate"),
+    "lr": ("lr",),  # and any other plain name of a rate
     "steps": (
         *("steps", "max_steps", "total_steps", "num_steps", "train_steps", "num_training_steps"),
         *("max_train_steps", "max_iters", "total_iters"),
@@ -193,16 +194,19 @@ class _Node:
         if name in self.outer:
             return self.outer[name]
         inside = {"steps": "total_steps", EPOCH: EPOCH}.get(name) if self.target in BY_TARGET else None
+        is_named = is_plain_rate if name == "lr" else NAMES[name].__contains__
+        named = [path for path in _paths(self.config) if is_named(path[-1])]
+        near = [[path for path in named if path[:-1] in holders] for holders in _holders(self.place)]
         # Too many things have `steps` to take those from just anywhere.
-        anywhere = [x for x in _paths(self.config) if x[-1] in NAMES[name] and name in ("lr", "epochs")]
-        for paths in [[(*self.place, inside)] if inside else [], *_places(self.place, NAMES[name]), anywhere]:
+        anywhere = named if name in ("lr", "epochs") else []
+        for paths in [[(*self.place, inside)] if inside else [], *near, anywhere]:
             found = {".".join(x): self.value(x) for x in paths if _at(self.config, x) is not None}
             found = {key: each for key, each in found.items() if each not in (None, -1)}
             known = {key: each for key, each in found.items() if each != AUTO}
             if len({str(each) for each in known.values()}) > 1:
                 raise SettingError(known, f"disagree. Say which counts with --set {name}=VALUE.")
             for key, each in known.items():
-                self.notes.extend([f"Its {name} is taken from {key}."] if key != name else [])
+                self.notes.extend([f"It takes {name} from {key}."] if key != name else [])
                 return each
             if found and name == "lr":  # A rate further out is another optimizer's.
                 return None
@@ -307,7 +311,7 @@ def _torch_scheduler(node: Any, place: Path) -> TorchScheduler:
 def _refuse_own_warmup(node: _Node) -> None:
     """Refuses a warm-up or a `frequency` near the scheduler that only the program's own code can apply."""
     mentioned = json.dumps(node.written)
-    beside = {path[:-1] for paths in _places(node.place, ("",)) for path in paths}
+    beside = {holder for holders in _holders(node.place) for holder in holders}
     for path in _paths(node.config):
         if path[:-1] in beside and path != node.place[: len(path)] and f"{path[-1]}}}" not in mentioned:
             is_frequency = path == (*node.place[:-1], "frequency") and node.value(path) != 1
@@ -443,10 +447,10 @@ def _is_list(value: object) -> bool:
     return isinstance(value, str) and value.startswith("[")
 
 
-def _places(place: Path, names: tuple[str, ...]) -> Iterator[list[Path]]:
-    """Where a value of one of these names may be: beside the node first, and then further out."""
+def _holders(place: Path) -> Iterator[list[Path]]:
+    """The nodes that may hold a value for the scheduler: those beside it first, and then further out."""
     for depth in reversed(range(max(len(place), 1))):
-        yield [(*place[:depth], *holder, name) for holder in [(), *zip(HOLDERS)] for name in names]
+        yield [(*place[:depth], *holder) for holder in [(), *zip(HOLDERS)]]
 
 
 def _job_length(source: Source) -> int | None:

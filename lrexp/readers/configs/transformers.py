@@ -30,6 +30,7 @@ from lrexp.readers.configs import (
     top_level,
 )
 from lrexp.readers.parsing import shell
+from lrexp.readers.parsing.names import RATE_WORD
 from lrexp.readers.parsing.text import read_text, reading
 from lrexp.readers.reader import Score
 from lrexp.readers.source import Source
@@ -105,7 +106,7 @@ UNTRACED = (
     r"|^(config|lr|max_train_epochs)$"
 )
 # Keys that give some parameters a peak of their own
-OTHER_PEAKS = r"(?!scale_lr).+_(lr|learning_rate)(_ratio|_scale)?|lr_groups"
+OTHER_PEAKS = rf"(?!scale_lr).+_{RATE_WORD}(_ratio|_scale)?|lr_groups"
 # argparse takes the start of a flag for the flag. A shorter start than this may well be a flag of its own.
 MAX_LETTERS_LEFT_OUT = 3
 

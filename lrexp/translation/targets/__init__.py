@@ -4,7 +4,7 @@ Every subclass of `Target` that a file here defines is found by itself.
 """
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -16,7 +16,7 @@ import yaml
 from lrexp.errors import InputError
 from lrexp.readers.configs import ConfigSystem, Keys, Rate, Supplied
 from lrexp.readers.sources import load
-from lrexp.trace import RateLog, TracedConfig
+from lrexp.trace import RateLog, Trace, TracedConfig
 from lrexp.translation.features import Features
 
 
@@ -72,10 +72,14 @@ class Target:
         """True if the keys of a config that was read can be written again as they are."""
         return self.system is not None and config.source == self.system.name and bool(config.keys)
 
-    def rate(self, keys: Keys) -> Rate:
-        """The rate of the first parameter group, as a function of the step."""
+    def listing(self, trace: Trace) -> Keys | None:
+        """Keys that list every rate of a whole run, if the system can do that. It is the last resort."""
+        return None
+
+    def rates(self, keys: Keys) -> Sequence[Rate]:
+        """A function from step to rate for each parameter group."""
         assert self.system is not None
-        return self.system.rates(keys)[0]
+        return self.system.rates(keys)
 
     def length(self, keys: Keys, steps: int | None = None) -> int | None:
         """The length of the run that the keys give. `steps` stands in where the trainer decides that."""

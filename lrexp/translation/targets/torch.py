@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +23,8 @@ HEIGHTS = {
     "sqrt": "(1 - math.sqrt(X))",
     "halving": "(2 * 0.5 ** (X) - 1)",
 }
+# A config whose curve has no formula here is written as a list, up to this length.
+MAX_LISTED_RATES = 20_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Piece:
     """A part of a schedule."""
 
     steps: int
-    # The share of the peak, as a Python expression of `t`, the steps since the piece began
+    # The share of the peak, as a Python expression of `step`, or of `t`: the steps since the piece began
     formula: str
     # The call that builds it, if one of torch's classes can
     call: str | None = None
@@ -72,11 +75,19 @@ class Torch(Target):
             *([Form(_turns, ("step", "restarts"))] if features.phases else []),
         ]
 
-    def rate(self, keys: Keys) -> Rate:
+    def listing(self, trace: Trace) -> Keys | None:
+        rates, steps = trace.rates[0], len(trace.steps)
+        if steps > MAX_LISTED_RATES:
+            return None
+        pieces = [Piece(steps, f"SHARES[min(t, {steps - 1})]")]
+        shares = [tidy(rate / rates.max()) for rate in rates]
+        return {"lr": float(rates.max()), "steps": steps, "pieces": pieces, "stair": 1, "shares": shares}
+
+    def rates(self, keys: Keys) -> list[Rate]:
         names: dict[str, Any] = {"math": math}
         exec(_function(keys), names)  # Only this file's own formulas, with numbers
         factor, peak = names["factor"], keys["lr"]
-        return lambda step: float(peak * factor(step))
+        return [lambda step: float(peak * factor(step))]
 
     def length(self, keys: Keys, steps: int | None = None) -> int:
         return int(keys["steps"])
@@ -120,6 +131,9 @@ def _code(keys: Keys) -> str:
 def _function(keys: Keys) -> str:
     """The definition of `factor`, which gives a step's share of the peak."""
     lines = ["def factor(step):", *([f"    step -= step % {keys['stair']}"] if keys["stair"] > 1 else [])]
+    if "shares" in keys:
+        listed = textwrap.indent(textwrap.fill(", ".join(map(str, keys["shares"])), 96), "    ")
+        lines.insert(0, f"SHARES = [\n{listed}\n]\n\n")
     begin = 0
     for index, piece in enumerate(keys["pieces"]):
         formula = re.sub(r"\bt\b", f"(step - {begin})" if begin else "step", piece.formula)
@@ -210,7 +224,7 @@ def _decay(shape: str, is_late: bool, f: Features) -> list[Piece]:
 
 def _from_step_0(shape: str, f: Features) -> list[Piece]:
     """A decay that has been running during the warm-up, as timm's has."""
-    gone = f"min((t + {f.warmup}) / {f.end}, 1)"
+    gone = f"min(step / {f.end}, 1)"
     height = HEIGHTS[shape].replace("X", gone) if shape in HEIGHTS else f"(1 - {gone}) ** {f.power}"
     return [Piece(f.steps - f.warmup, _between(f.floor_ratio, 1, height))]
 
@@ -234,7 +248,7 @@ def _drops(regular: bool, floored: bool, f: Features) -> list[Piece]:
         marks = [step - f.warmup for step in f.drops if step < end]
         formula, milestones = f"{f.gamma} ** sum(t >= each for each in {marks})", f"{marks}"
     else:
-        formula = f"{f.gamma} ** ({f'(t + {f.warmup})' if f.warmup else 't'} // {f.every})"
+        formula = f"{f.gamma} ** (step // {f.every})"
         milestones = f"range({f.every - f.warmup}, {end - f.warmup}, {f.every})"
     call = f"MultiStepLR(optimizer, milestones={milestones}, gamma={f.gamma})"
     if regular and not f.warmup:
