@@ -165,7 +165,7 @@ def translate(
     # `check` does not take a saved trace's rows for the run's length.
     length = source.trace.length if not source.length_assumed or source.trace.length == log.done else None
     source = replace(found.log, trace=replace(found.log.trace, length=length))
-    trace = at_rows(source.trace, np.isfinite(source.trace.rates).all(axis=0))
+    trace = at_rows(source.trace, np.flatnonzero(np.isfinite(source.trace.rates).all(axis=0)))
     # A log may go on past the end of a translation that states no other length.
     trace = trace if log.done > trace.steps[-1] else replace(trace, length=fitted.steps)
     comparison = compare_as(NAMES, trace, log.trace)

@@ -153,7 +153,8 @@ def _readings(found: Check, trace: Trace) -> Iterator[tuple[Trace, int]]:
     rows = np.arange(len(trace.steps))
     if epoch > 1 and log.unit == "step" and np.array_equal(trace.steps // epoch, rows):
         # One row for each epoch, whose rate may have held from its first step to its last
-        held = replace(at_rows(trace, rows.repeat(2)), steps=(rows[:, None] * epoch + [0, epoch - 1]).ravel())
+        ends = (rows.repeat(2) * epoch + np.tile([0, epoch - 1], len(rows))).astype(np.int64)
+        held = replace(at_rows(trace, rows.repeat(2)), steps=ends)
         length = trace.length or len(rows) * epoch
         yield at_rows(held, held.steps < length), length
     # Some schedules end a step late.

@@ -135,7 +135,7 @@ class Timm(ConfigSystem):
         return [lambda step: rate(step // per_epoch)]
 
     def warmup(self, keys: Keys) -> int | None:
-        return round(keys["warmup_epochs"] * (keys[EPOCH] or 1))
+        return round(float(keys["warmup_epochs"] * (keys[EPOCH] or 1)))
 
     def ignored(self, keys: Keys) -> Iterator[IgnoredSetting]:
         kind = keys["sched"]

@@ -10,7 +10,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -106,11 +106,12 @@ def _named(defaults: list[Any], root: Path, folder: Path) -> Iterator[Path]:
         for key, options in entry.items() if isinstance(entry, dict) else [(str(entry), None)]:
             name = key.rpartition(" ")[2].partition("@")[0]
             place = root / name[1:] if name.startswith("/") else folder / name
+            paths: Iterable[Path]
             if isinstance(entry, dict):
                 listed = options if isinstance(options, list) else str(options).strip("[]").split(",")
                 is_computed = "${" in str(options)
                 paths = place.rglob("*.yaml") if is_computed else (place / str(x).strip() for x in listed)
             else:
-                paths = place.parent.glob("*.yaml") if "${" in name else iter([place])
+                paths = place.parent.glob("*.yaml") if "${" in name else [place]
             files = (os.path.normpath(f"{str(each).removesuffix('.yaml')}.yaml") for each in paths)
             yield from map(Path, filter(os.path.isfile, files))
