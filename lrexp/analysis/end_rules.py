@@ -156,19 +156,25 @@ def growth_of(run: FittedRun) -> Literal["range test", "runaway"] | None:
     rows = np.flatnonzero(np.diff(rates, prepend=0))
     falls = np.flatnonzero(np.diff(rates[rows]) < 0)
     rows = rows[falls[-1] + 1 :] if len(falls) else rows
-    if len(rows) < 5 or rates[-1] < max(10 * rates[rows[0]], rates.max()):
+    if len(rows) < 5 or rates[-1] < max(3 * rates[rows[0]], rates.max()):
         return None
-    logs, at = np.log(rates[rows[1:]]), steps[rows[1:]]
-    steady = np.abs(logs - np.interp(at, at[[0, -1]], logs[[0, -1]])).max() < 0.05 * np.ptp(logs)
-    from_start = rows[0] == 0 and steps[rows[1]] - steps[0] <= 2 * np.diff(at).max()
     if rates[-1] > RANGE_TEST_RATES[1] * 1.01:
         return "runaway"
-    if not steady:
+    decades, at = np.log10(rates[rows[1:]]), steps[rows[1:]]
+    if np.abs(decades - np.interp(at, at[[0, -1]], decades[[0, -1]])).max() > 0.02 * np.ptp(decades):
         return None
-    if from_start and rates[0] <= RANGE_TEST_RATES[0] and rates[-1] >= 80 * rates[0]:
+    from_start = rows[0] == 0 and steps[rows[1]] - steps[0] <= 2 * np.diff(at).max()
+    # A short one is written as `1e-4 * 10 ** (epoch / 10)`.
+    per_decade = float(np.ptp(at) / np.ptp(decades))
+    by_formula = (
+        per_decade > 3.5 and abs(per_decade / round(per_decade) - 1) < 0.005 and len(rows) == len(rates)
+    )
+    is_wide = len(rows) >= 15 and rates[-1] >= 80 * rates[0]
+    if from_start and rates[0] <= RANGE_TEST_RATES[0] and (is_wide or (by_formula and per_decade < 50.5)):
         return "range test"
     # A small rate may still be on an exponential warm-up.
-    return "runaway" if not from_start or run.progress.over or rates[-1] > 2 else None
+    grown = rates[-1] >= 10 * rates[rows[0]]
+    return "runaway" if grown and (not from_start or run.progress.over or rates[-1] > 2) else None
 
 
 def _runaway(run: FittedRun) -> Finding | None:

@@ -52,7 +52,8 @@ def progress(log: RateLog) -> Progress:
         return of(log.done, length, interval, f"{log.done:,} of its stated {pluralize(length, log.unit)}")
     if stated.rows_left is not None:
         rows = log.done / interval
-        words = f"about {rows / (rows + stated.rows_left):.0%} of the run, by its last ETA"
+        share = f"about {rows / (rows + stated.rows_left):.0%}" if stated.rows_left < 100 * rows else "a part"
+        words = f"{share} of the run, by its last ETA"
         return of(rows, rows + stated.rows_left, 1.5, words)
     # The arguments of a file with several runs may be another's.
     arguments = {} if log.holds_other_runs else stated.arguments

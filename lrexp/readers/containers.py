@@ -16,7 +16,7 @@ from lrexp.readers.parsing.log_table import LogTable
 from lrexp.readers.parsing.names import listed
 from lrexp.readers.parsing.text import CUT_OFF, NoRates
 from lrexp.readers.source import Source
-from lrexp.readers.stated import flattened
+from lrexp.readers.stated import flattened, rows_left_by
 from lrexp.trace import Stated
 
 
@@ -86,9 +86,8 @@ def opened(source: Source) -> Source:
 
 
 def _with_table(source: Source, table: LogTable) -> Source:
-    return replace(
-        source, stored=table, printed="", stated=Stated(flattened(table.arguments), ended=table.ended)
-    )
+    stated = Stated(flattened(table.arguments), rows_left=rows_left_by(table.etas), ended=table.ended)
+    return replace(source, stored=table, printed="", stated=stated)
 
 
 def _tracked(source: Source) -> LogTable | None:

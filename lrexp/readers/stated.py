@@ -7,7 +7,7 @@ file holds is run or unpickled.
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -212,12 +212,20 @@ def _rows_left(rows: list[str]) -> float | None:
         starts = [i for i in range(1, len(etas)) if epochs[i] != epochs[i - 1]]
         if not starts or 2 * sum(seconds[i] > 2 * seconds[i - 1] for i in starts) >= len(starts):
             return None
-    start = max((i for i in range(1, len(etas)) if seconds[i] > 3 * seconds[i - 1] + 60), default=0)
+    return rows_left_by(seconds)
+
+
+def rows_left_by(seconds: Sequence[float]) -> float | None:
+    """How many more rows a run's last ETA has time for, given each row's. Infinite if they do not fall."""
+    seconds = seconds[-500:]
+    if len(seconds) < 2:
+        return None
+    start = max((i for i in range(1, len(seconds)) if seconds[i] > 3 * seconds[i - 1] + 60), default=0)
     falls = [
         (before - after) / 5 for before, after in zip(seconds[start:], seconds[start + 5 :], strict=False)
     ]
     pace = median(falls or [before - after for before, after in pairwise(seconds)])
-    return seconds[-1] / pace if pace > 0 else (None if seconds[-1] else 0.0)
+    return seconds[-1] / pace if pace > 0 else (math.inf if seconds[-1] > 1 else 0.0)
 
 
 def _seconds(eta: re.Match[str]) -> float:

@@ -153,6 +153,20 @@ def test_a_rebound_in_a_log_that_begins_late(since, until, checked):
     assert faults(checked(rates, since=since, length=until)) == [("rebound", since // 50 * 50 + 1)]
 
 
+@pytest.mark.parametrize(("factor", "found"), [(10**0.1, []), (2, ["runaway"])])
+def test_a_short_range_test_is_no_runaway(factor, found):
+    assert rules(check(log_of([1e-3 * factor**epoch for epoch in range(10)], 10))) == found
+
+
+@pytest.mark.parametrize(("left", "found"), [(0, ["stuck-in-warmup"]), (50, [])])
+def test_an_eta_in_event_files(left, found, tmp_path):
+    with pytest.importorskip("torch.utils.tensorboard").SummaryWriter(tmp_path) as writer:
+        for row in range(15):
+            writer.add_scalar("lr", (row + 1) * 1e-5, 20 * row + 19)
+            writer.add_scalar("eta_seconds", 10 * (14 - row + left), 20 * row + 19)
+    assert rules(check(load(tmp_path))) == found
+
+
 def test_a_resumed_one_cycle_is_no_rebound(checked):
     assert faults(checked([1.1 - math.cos(math.pi * s / 100) for s in range(100)], since=30)) == []
 

@@ -29,6 +29,8 @@ HEADER, FOOTER_SIZE = struct.Struct("<Q4x"), 4
 SCALARS_SIZE = 1024
 # The texts in which Hugging Face's `Trainer` logs its arguments and the model's config, as JSON
 ARGUMENT_TAGS = ("args/text_summary", "model_config/text_summary")
+# detectron2's ETA, and what the `Trainer` logs once it has ended
+ETA_TAG, CLOSING_TAG = "eta_seconds", "train/train_runtime"
 
 
 def is_event_file(path: Path) -> bool:
@@ -45,7 +47,7 @@ def event_table(paths: Sequence[Path], has_rates: HasRates, with_metrics: bool) 
     points: dict[str, Points] = {}
     is_kept: dict[str, bool] = {}
     arguments: dict[str, object] = {}
-    done = 0
+    etas, done = [], 0
     for path in paths:
         check_size(path.stat().st_size)
         for tag, step, value in _values(path):
@@ -57,10 +59,13 @@ def event_table(paths: Sequence[Path], has_rates: HasRates, with_metrics: bool) 
                 is_kept[tag], points[tag] = with_metrics or has_rates([tag]), Points()
             if is_kept[tag]:
                 points[tag].add(step, value)
+            if tag == ETA_TAG:
+                etas.append(value)
             done = step
     if not points:
         raise NoRates("it has no rates, nor any other scalar")
-    return replace(series_table("events", points, has_rates, with_metrics), done=done, arguments=arguments)
+    table = series_table("events", points, has_rates, with_metrics)
+    return replace(table, done=done, arguments=arguments, etas=etas, ended=CLOSING_TAG in points)
 
 
 def _values(path: Path) -> Iterator[tuple[str, int, float | bytes]]:

@@ -55,6 +55,8 @@ class LogTable:
     arguments: Mapping[str, object] = field(default_factory=dict)
     ended: bool = False
     printed: str = ""
+    # The seconds that the run had left, each time that it logged them
+    etas: Sequence[float] = ()
 
 
 def parse_cells(
