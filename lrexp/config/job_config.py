@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -70,17 +71,29 @@ class JobConfig:
 
         return prepare(self.cfg, self.run_config(), folder, spec, resume_point, cache or BuildCache(), worker)
 
+    def build_stored(
+        self, folder: RunFolder, spec: JobSpec, resume_point: "ResumePoint | None", worker: int | None
+    ) -> "Trainer":
+        """The `Trainer` of a stored job's config, on this job's device, without baselines or `stop_after`."""
+        own = {"device": self.run_config().device, "baselines": [], "stop_after": None, "tensorboard": False}
+        spec = with_defaults(replace(spec, config={**spec.config, **own}))
+        stored = JobConfig(OmegaConf.create(dict(spec.config)))
+        return stored.build_trainer(folder, replace(spec, job=None), resume_point, None, worker)
+
+    def with_defaults(self, spec: JobSpec) -> JobSpec:
+        return with_defaults(spec)
+
     def new_cache(self) -> "BuildCache":
         """What the jobs that are built together share."""
         from lrexp.config.prepare import BuildCache
 
         return BuildCache()
 
-    def state_without_weights(self, prepared: "PreparedTask") -> "TrainState":
-        """The job's state at step 0, for tracing its rates. Its optimizer has tensors without values."""
+    def state_without_weights(self, prepared: "PreparedTask", stand_in: Callable[[Any], Any]) -> "TrainState":
+        """The job's state at step 0, for tracing its rates. `stand_in` replaces each weight."""
         from lrexp.config.prepare import state_without_weights
 
-        return state_without_weights(self.cfg, self.run_config(), prepared)
+        return state_without_weights(self.cfg, self.run_config(), prepared, stand_in)
 
     def optimizer_keys(self, state: "TrainState") -> str:
         """The optimizer's keys, resolved for a run of this state's length."""

@@ -1,6 +1,7 @@
 """Builds a job's `Trainer` from its config. Bad input stops the job here, before it trains."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -87,7 +88,9 @@ def prepare(
     return Trainer(state, folder, spec, cache.baselines[baselines_key], resume_point)
 
 
-def state_without_weights(cfg: DictConfig, config: RunConfig, prepared: PreparedTask) -> TrainState:
+def state_without_weights(
+    cfg: DictConfig, config: RunConfig, prepared: PreparedTask, stand_in: Callable[[Any], Any]
+) -> TrainState:
     """The state at step 0 of a job with this task, for tracing its rates."""
     cfg = with_length(cfg, config.length(prepared.train_rows))
     node = group_node(cfg, "optimizer")
@@ -96,7 +99,7 @@ def state_without_weights(cfg: DictConfig, config: RunConfig, prepared: Prepared
         optimizer = build_optimizer(node, prepared, config.lr)
         # The model is about to train, and a user's scheduler may write to its weights.
         for group in optimizer.param_groups:
-            group["params"] = [torch.empty(weight.shape, device="meta") for weight in group["params"]]
+            group["params"] = list(map(stand_in, group["params"]))
         return _build_state(config, prepared, optimizer, group_node(cfg, "schedule"))[0]
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from lrexp.config.job_config import JobConfig
 
 # The fields of a spec that say how the job was asked for. The others are learnt by running it.
-AS_ASKED = ("flags", "overrides", "choices", "config", "launch", "job")
+AS_ASKED = ("flags", "overrides", "choices", "config", "launch", "job", "given")
 
 
 @dataclass(eq=False)
@@ -51,8 +51,7 @@ class Job(ABC):
     @cached_property
     def facts(self) -> Facts:
         """What the planner knows of it. As more is learnt, this is replaced."""
-        finished = self.resumed_sweep and self.resumed_sweep.finished_run(self.spec)
-        return self.first_facts(Facts(self.number, self.spec.leaves(), finished.path if finished else None))
+        return self.first_facts(Facts(self.number, self.spec.leaves()))
 
     @abstractmethod
     def first_facts(self, facts: Facts) -> Facts:
@@ -61,6 +60,10 @@ class Job(ABC):
     @abstractmethod
     def run(self, slot: Slot, stopping: Callable[[], bool]) -> None:
         """Runs the job by itself, and writes its folder. It stops early once `stopping()` is true."""
+
+    def finished_run(self) -> RunFolder | None:
+        """The folder of the same job in the resumed sweep, if its results still hold."""
+        return self.resumed_sweep.finished_run(self.spec) if self.resumed_sweep else None
 
     def slots(self) -> list[Slot]:
         """A slot for each job like this one that may run at once."""

@@ -22,7 +22,7 @@ class ResumedSweep:
     # Fills in the keys that a config lacks, so that a key at its default is no difference
     with_defaults: Callable[[JobSpec], JobSpec]
     is_search: bool = False
-    # The folders of the jobs that have a checkpoint or have diverged, by `_key`
+    # The folders of the jobs that have a checkpoint or have ended, by `_key`
     folders: dict[str, RunFolder] = field(default_factory=dict)
     # Of all its jobs
     specs: list[JobSpec] = field(default_factory=list)
@@ -42,7 +42,7 @@ class ResumedSweep:
             sweep = LaunchSpec.read(path)
             for folder, spec in jobs_of(path, sweep.id, skip_damaged=True):
                 found.specs.append(spec)
-                if folder.has(CHECKPOINT) or _diverged(folder):
+                if folder.has(CHECKPOINT) or _has_ended(folder):
                     found.folders.setdefault(found._key(spec), folder)
             path = Path(sweep.earlier or path)
         return found
@@ -94,7 +94,7 @@ class ResumedSweep:
         return list(map(self._settings, self.specs))
 
 
-def _diverged(folder: RunFolder) -> bool:
+def _has_ended(folder: RunFolder) -> bool:
     with suppress(InputError):
-        return folder.result().status == "diverged"
+        return folder.result().status in ("done", "diverged")
     return False

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 from lrexp.execution import terminal
 from lrexp.execution.job import Job, job_numbers
@@ -19,9 +20,14 @@ from lrexp.store.records import Result
 from lrexp.store.run_folder import RESULT, RunFolder
 from lrexp.training.interrupts import deferred_signals
 
+# Does something with a group of jobs, within a slot
+Run = Callable[[Sequence[Job], Slot, Stopping], None]
+
 
 def run_job(job: Job, slot: Slot) -> None:
     """Runs a single run, or a job that another launcher has started. A single run that fails exits."""
+    if isinstance(job, TaskJob):
+        job.worker = slot.worker
     if job.spec.job is not None:
         _run_in_sweep(job, slot, _never)
         return
@@ -34,8 +40,8 @@ def run_job(job: Job, slot: Slot) -> None:
 def run_jobs(jobs: Sequence[Job]) -> None:
     """Runs the jobs of a sweep, whose folders have been reset. A job that fails says so in its folder."""
     try:
-        trained = _reuse(jobs)
-        slots = min((job.slots() for job in trained), key=len) if len(trained) > 1 else [Slot()]
+        slots = min((job.slots() for job in jobs), key=len) if len(jobs) > 1 else [Slot()]
+        trained = _reuse(jobs, slots)
         single = _run_stacks(trained, slots)
         plan = _plan(single)
         if len(jobs) > 1:
@@ -58,8 +64,11 @@ def _never() -> bool:
     return False
 
 
-def _reuse(jobs: Sequence[Job]) -> list[Job]:
+def _reuse(jobs: Sequence[Job], slots: Sequence[Slot]) -> list[Job]:
     """Copies the results that the resumed sweep has. Returns the other jobs."""
+    # A job with a context of its own is looked at within that, when its turn comes.
+    resumed = [job for job in jobs if job.resumed_sweep and not job.has_own_context]
+    _apart(_find_finished, [resumed] if resumed else [], slots)
     numbers = _plan(jobs).jobs("reused")
     reused = [job for job in jobs if job.number in numbers]
     for job in reused:
@@ -70,6 +79,13 @@ def _reuse(jobs: Sequence[Job]) -> list[Job]:
     return [job for job in jobs if job.number not in numbers]
 
 
+def _find_finished(jobs: Sequence[Job], slot: Slot, stopping: Stopping) -> None:
+    for job in jobs:
+        with suppress(Exception):  # It is looked at again when its turn comes.
+            if not stopping() and (old := job.finished_run()):
+                job.facts = replace(job.facts, finished=old.path)
+
+
 def _run_stacks(jobs: Sequence[Job], slots: Sequence[Slot]) -> list[Job]:
     """Trains the jobs that can be stacked. Returns the others, whose facts then say why they cannot."""
     plan, tasks = _plan(jobs), {job.number: job for job in jobs if isinstance(job, TaskJob)}
@@ -77,12 +93,7 @@ def _run_stacks(jobs: Sequence[Job], slots: Sequence[Slot]) -> list[Job]:
         if (decision := plan.decisions[job.number]).way != "stacked":
             job.facts = replace(job.facts, not_stackable=decision.reason)
     groups = [[tasks[number] for number in group] for (group,) in plan.rounds]
-    if len(slots) > 1:
-        # Not in this process: once it has started CUDA, none of its forks can.
-        _side_by_side(_train_stacks, groups, slots if slots[0].gpus else [Slot()])
-    else:
-        for group in groups:
-            _train_stacks(group, Slot(), _never)
+    _apart(_train_stacks, groups, slots)
     return [job for job in jobs if job.facts.not_stackable]
 
 
@@ -92,17 +103,22 @@ def _train_stacks(jobs: Sequence[Job], slot: Slot, stopping: Stopping) -> None:
     run_stacked([job for job in jobs if isinstance(job, TaskJob)], stopping)
 
 
-def _side_by_side(
-    run: Callable[[Sequence[Job], Slot, Stopping], None],
-    groups: Sequence[Sequence[Job]],
-    slots: Sequence[Slot],
-) -> None:
+def _apart(run: Run, groups: Sequence[Sequence[Job]], slots: Sequence[Slot]) -> None:
+    """Runs each group: here, unless jobs are to be forked later, which cannot use CUDA once this process has."""
+    if len(slots) > 1:
+        _side_by_side(run, groups, slots if slots[0].gpus else [Slot()])
+    else:
+        for group in groups:
+            run(group, Slot(), _never)
+
+
+def _side_by_side(run: Run, groups: Sequence[Sequence[Job]], slots: Sequence[Slot]) -> None:
     """Runs each group of jobs in a process with a slot, and keeps what that has learnt of them."""
 
-    def work(jobs: Sequence[Job], slot: Slot, stopping: Stopping) -> Iterator[list[tuple[str | None, ...]]]:
+    def work(jobs: Sequence[Job], slot: Slot, stopping: Stopping) -> Iterator[list[tuple[Any, ...]]]:
         if not stopping():
             run(jobs, slot, stopping)
-        yield [(job.facts.not_stackable, job.not_shared) for job in jobs]
+        yield [(job.facts.finished, job.facts.not_stackable, job.not_shared) for job in jobs]
 
     if any(isinstance(job, TaskJob) for jobs in groups for job in jobs):
         import_module("torch")  # once, and not in every fork
@@ -110,8 +126,9 @@ def _side_by_side(
     with deferred_signals() as stopping, closing(run_in_slots(works, slots, stopping)) as messages:
         for index, message in messages:
             if not isinstance(message, ProcessEnded):
-                for job, (not_stackable, not_shared) in zip(groups[index], message, strict=True):
-                    job.facts, job.not_shared = replace(job.facts, not_stackable=not_stackable), not_shared
+                for job, (finished, not_stackable, not_shared) in zip(groups[index], message, strict=True):
+                    job.facts = replace(job.facts, finished=finished, not_stackable=not_stackable)
+                    job.not_shared = not_shared
             elif message.status:
                 for job in (each for each in groups[index] if not each.folder.has(RESULT)):
                     job.record_failure(ChildProcessError(f"The job's process ended ({message})."))
@@ -164,13 +181,22 @@ def _in_turn(families: Sequence[Sequence[Job]]) -> Iterator[Job]:
                     family.close()
 
 
+def _finished_run(job: Job) -> RunFolder | None:
+    try:
+        return job.finished_run()
+    except Exception as error:
+        # A task that cannot be built today, as when its data is gone, still has its results.
+        terminal.show_warning(f"Its results are reused without a check: {error!r}", job.number)
+        return Job.finished_run(job)
+
+
 def _run_in_sweep(job: Job, slot: Slot, stopping: Stopping) -> None:
     """Runs the job. If it fails, its row in the summary says so, and the sweep continues."""
     try:
         with job_locked(job.folder, job.spec):
             job.reset_folder()
-            if job.facts.finished:
-                job.copy_results(RunFolder(job.facts.finished))
+            if old := _finished_run(job):
+                job.copy_results(old)
             else:
                 job.run(slot, stopping)
     except Exception as error:

@@ -3,16 +3,17 @@
 import gc
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from lrexp.errors import InputError, SettingError, WriteError
 from lrexp.execution import terminal
 from lrexp.execution.job import Job
-from lrexp.execution.plan import Facts
+from lrexp.execution.plan import TO_STACK, Facts, alike
 from lrexp.execution.slots import Slot, can_fork, make_slots, visible_gpus
-from lrexp.store.records import Result
-from lrexp.store.run_folder import CHECKPOINT
+from lrexp.store.records import JobSpec, Result
+from lrexp.store.run_folder import CHECKPOINT, TRACE, RunFolder
 from lrexp.training.interrupts import StopRequest, deferred_signals
 
 if TYPE_CHECKING:
@@ -21,9 +22,11 @@ if TYPE_CHECKING:
     from lrexp.training.trainer import Sharing, Trainer
 
 BAD_SET_UP = "of an error in the set-up"
+# The kinds of stored job whose first updates a launch has replayed, and found the same
+_REPLAYED: set[tuple[object, ...]] = set()
 
 
-class Family(Protocol):
+class SharesSteps(Protocol):
     """Jobs that may have steps in common: `shared/family.py`."""
 
     def handover(self, job: "TaskJob", trainer: "Trainer") -> AbstractContextManager["Sharing | None"]: ...
@@ -38,9 +41,13 @@ class TaskJob(Job):
     """Builds a `Trainer` from its config, and runs it. In a stack, `stacked/queue.py` does the second."""
 
     # Set by `run.py`, for a job that may have steps in common with others
-    family: Family | None = None
+    family: SharesSteps | None = None
     # Why it starts from step 0 although its sweep is resumed
     _why_anew: str | None = None
+    # The number of a launcher's parallel worker, which picks its GPU
+    worker: int | None = None
+    # Why each stored job that it has looked at is stale, by its path and whether it is continued
+    _stale: dict[tuple[Path, bool], str | None] = field(default_factory=dict)
 
     def first_facts(self, facts: Facts) -> Facts:
         old = self.resumed_sweep.folder_of(self.spec) if self.resumed_sweep else None
@@ -68,11 +75,44 @@ class TaskJob(Job):
         parallel = settings.get("parallel")
         return make_slots(parallel if isinstance(parallel, int) else None, 1, gpus)
 
+    def finished_run(self) -> RunFolder | None:
+        old = super().finished_run()
+        if old is None or self.spec.value("dry_run"):
+            return old
+        from lrexp.training.checkpoint import ResumePoint  # loads torch
+
+        point = None
+        with suppress(InputError):
+            point = ResumePoint.open(old.path)
+        losses = old.table().losses.tolist() if old.has(TRACE) else []
+        cause = self._why_stale(old.path, old.spec(), losses, point, is_continued=False)
+        if cause and not old.has(CHECKPOINT):
+            self._why_anew = f"Its old results are not used: {cause}."
+        return None if cause else old
+
+    def _why_stale(
+        self, path: Path, spec: JobSpec, losses: list[float], point: "ResumePoint | None", is_continued: bool
+    ) -> str | None:
+        """How a stored job differs from what today's task gives. Of like jobs, only one is replayed."""
+        from lrexp.execution.replay import StoredJob, why_stale
+
+        if (path, is_continued) not in self._stale:
+            kind = self.spec.launch, spec.launch, alike(spec.leaves(), TO_STACK), is_continued
+
+            def build(start: "ResumePoint | None") -> "Trainer":
+                return self.config.build_stored(self.folder, spec, start, self.worker)
+
+            cause = why_stale(StoredJob(spec, losses, point, build), is_continued, kind not in _REPLAYED)
+            self._stale[path, is_continued] = cause
+            if cause is None and len(losses) > 1:
+                _REPLAYED.add(kind)
+        return self._stale[path, is_continued]
+
     def run(self, slot: Slot, stopping: Callable[[], bool]) -> None:
         if self.spec.job is not None:
             gc.collect()  # frees the model of the job before, which reference cycles keep alive
         try:
-            trainer = self.build_trainer(worker=slot.worker)
+            trainer = self.build_trainer()
         except KeyboardInterrupt:
             if self.spec.job is not None:
                 self.folder.write_result(Result("stopped"))
@@ -92,11 +132,11 @@ class TaskJob(Job):
                 raise
             self.report()
 
-    def build_trainer(self, cache: "BuildCache | None" = None, worker: int | None = None) -> "Trainer":
+    def build_trainer(self, cache: "BuildCache | None" = None) -> "Trainer":
         """Checks the config, and builds all that training needs. Bad input raises `InputError` here."""
         # First: torch takes seconds to load, and most bad input is refused without it.
         self.config.run_config()
-        return self.config.build_trainer(self.folder, self.spec, self._resume_point(), cache, worker)
+        return self.config.build_trainer(self.folder, self.spec, self._resume_point(), cache, self.worker)
 
     def warnings(self, trainer: "Trainer") -> list[str]:
         """What to warn of before training starts."""
@@ -105,22 +145,36 @@ class TaskJob(Job):
 
     def _resume_point(self) -> "ResumePoint | None":
         """The job's own checkpoint, or else its job's in the resumed sweep, or else that of `resume`."""
-        from lrexp.training.checkpoint import ResumePoint
-
-        if self.is_requeued():
-            return ResumePoint.open(self.folder.path)
-        if self.resumed_sweep is not None:
-            old = self.resumed_sweep.folder_of(self.spec)
-            try:
-                if old is not None and old.has(CHECKPOINT):
-                    return ResumePoint.open(old.path)
-                self._why_anew = self.resumed_sweep.why_no_checkpoint(self.spec)
-            except InputError as error:
-                self._why_anew = str(error)
+        old = self.resumed_sweep.folder_of(self.spec) if self.resumed_sweep else None
+        try:
+            for folder in (self.folder if self.is_requeued() else None, old):
+                if folder is not None and folder.has(CHECKPOINT):
+                    return self._open(folder.path)
+            if self.resumed_sweep is not None:
+                self._why_anew = self._why_anew or self.resumed_sweep.why_no_checkpoint(self.spec)
+        except InputError as error:
+            self._why_anew = str(error)
         path = self.config.resume_path()
         if path is not None and "resume" not in self.spec.typed:
             raise SettingError(
                 {"resume": self.spec.value("resume")},
                 "is set in a file. Type it, so that its settings are inherited.",
             )
-        return None if path is None else ResumePoint.open(path)
+        return None if path is None else self._open(path, " Undo that, or start a new run.")
+
+    def _open(self, path: Path, way_out: str = "") -> "ResumePoint":
+        """Reads a checkpoint. Raises `InputError` if going on from it would not give the unbroken run."""
+        from lrexp.training.checkpoint import ResumePoint
+
+        point, cause = ResumePoint.open(path), None
+        # Whoever gives the task other keys asks for other data or code.
+        tasks = [self.config.with_defaults(each).config.get("task") for each in (point.spec, self.spec)]
+        if tasks[0] == tasks[1] and not self.spec.value("dry_run"):
+            losses = point.checkpoint["losses"].tolist()
+            with suppress(Exception):  # which the job will report, if it has it too
+                cause = self._why_stale(point.path, point.spec, losses, point, is_continued=True)
+        if cause is not None:
+            # Without the path, a sweep's jobs have one warning.
+            source = point.path if way_out else "its checkpoint"
+            raise InputError(f"Cannot resume from {source}: {cause}.{way_out}")
+        return point

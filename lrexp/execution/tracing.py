@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from lrexp.execution.plan import Facts, families
-from lrexp.execution.purity import MayKeepState, check_scheduler
+from lrexp.execution.state_check import KeepsState, scheduler_steps, stand_in, weights_unread
 from lrexp.execution.task_job import TaskJob
-from lrexp.execution.updates import NotShareable, Updates
+from lrexp.execution.updates import Updates
 from lrexp.stepping.groups import Group
-from lrexp.stepping.tracing import is_built_in, step_scheduler
+from lrexp.stepping.tracing import is_built_in
 from lrexp.trace import Floats
 from lrexp.training import randomness
 from lrexp.training.optimizer_modes import has_modes
@@ -30,22 +30,32 @@ def learn_updates(jobs: Iterable[TaskJob], built: Mapping[int, TrainState]) -> N
 
 
 def _with_updates(job: TaskJob, built: Mapping[int, TrainState]) -> Facts:
-    state = built.get(job.number)
     try:
-        # Tracing uses up any scheduler that is not built in.
-        if state is None or state.step or not is_built_in(state.scheduler):
-            state = job.config.state_without_weights((state or next(iter(built.values()))).prepared)
+        if (state := built.get(job.number)) is None or state.step or not is_built_in(state.scheduler):
+            state = _copy_of(job, state or next(iter(built.values())))
         if state.range_test:  # which ends by its losses
             return job.facts
         pauses = Pauses.of(state)
         optimizer = job.config.optimizer_keys(state)
         updates = Updates(_settings(state, pauses.end), pauses, optimizer, has_modes(state.optimizer))
         return replace(job.facts, updates=updates)
-    except NotShareable as obstacle:
+    except KeepsState as obstacle:
         job.not_shared = str(obstacle)
         return replace(job.facts, not_shareable=str(obstacle))
     except Exception:  # which running the job will report
         return job.facts
+
+
+def require_plain_scheduler(job: TaskJob, state: TrainState) -> None:
+    """Raises `KeepsState` if the job's scheduler does more than set the rates, at any step of the run."""
+    if not is_built_in(state.scheduler):
+        _settings(_copy_of(job, state), state.length.total_steps)
+
+
+def _copy_of(job: TaskJob, state: TrainState) -> TrainState:
+    """The job's state for this one's task, with a scheduler that may be used up, and no weights."""
+    with weights_unread():
+        return job.config.state_without_weights(state.prepared, stand_in)
 
 
 def _of_group(group: Group) -> tuple[float, float, float]:
@@ -61,15 +71,11 @@ def _settings(state: TrainState, steps: int) -> Floats:
         if (momenta := scheduler.momenta_ahead(steps)) is not None:
             table[:, :, 1] = momenta[:, None]
         return table
-    try:
-        check_scheduler(scheduler)
-    except MayKeepState as doubt:
-        raise NotShareable(f"the scheduler may do more than set the rates ({doubt})") from doubt
     random, rows = randomness.capture(state.device), []
-    for _ in range(steps):
-        rows.append(list(map(_of_group, optimizer.param_groups)))
-        optimizer.step()  # without gradients, for a scheduler that watches it
-        step_scheduler(scheduler)
+    with scheduler_steps(state) as step:
+        for _ in range(steps):
+            rows.append(list(map(_of_group, optimizer.param_groups)))
+            step()
     if not randomness.unchanged(random, state.device):
-        raise NotShareable("the scheduler draws random numbers")
+        raise KeepsState("a scheduler draws random numbers")
     return np.array(rows)

@@ -9,10 +9,6 @@ from lrexp.training.pauses import Pauses
 LEAST_SHARED = 5
 
 
-class NotShareable(Exception):
-    """A job's steps cannot be shared. The message continues "Not shared: job 3, because ..."."""
-
-
 @dataclass(frozen=True, eq=False)
 class Updates:
     """A job's rates, momenta and pauses, before it trains."""

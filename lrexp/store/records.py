@@ -89,6 +89,8 @@ class JobSpec:
     # What of the user's set-up was replaced, in sentences
     replaced: list[str] = field(default_factory=list)
     val_checksum: int | None = None
+    # Of the tensors, rows and files that the datasets held. None where they were not recorded.
+    data_checksums: list[int] | None = None
     # The keys that changed when the run was resumed, so that it is not what its config gives from step 0.
     # Each has the step of its last change. None where an older release did not record that.
     changed_at: dict[str, int] | None = None

@@ -24,6 +24,7 @@ from lrexp.tasks.task import measure_modules
 from lrexp.training import randomness
 from lrexp.training.eval_weights import copy_into, eval_weights
 from lrexp.training.frozen import other_base, split_state
+from lrexp.training.hidden.state import HiddenState
 from lrexp.training.optimizer_modes import momenta, set_mode
 from lrexp.training.order import DataPosition
 from lrexp.training.state import History, TrainState
@@ -87,14 +88,15 @@ def _other_buffers(state: TrainState) -> dict[str, torch.Tensor]:
     return buffers | dict(() if loss is None else loss.named_buffers("loss"))
 
 
-def save(path: Path, state: TrainState, spec: JobSpec) -> None:
+def save(path: Path, state: TrainState, spec: JobSpec, hidden: HiddenState | None = None) -> None:
     """Writes a checkpoint of the state. The old one stays until the new one is whole."""
     state.prepared.objective.before_save()
+    changed = hidden.state_dict() if hidden else {"values": {}, "unsaved": [], "lost": []}
     with eval_weights(state) as training_weights:
-        _save(path, state, spec, training_weights)
+        _save(path, state, spec, {"hidden": changed, "training_weights": training_weights})
 
 
-def _save(path: Path, state: TrainState, spec: JobSpec, training_weights: dict[str, torch.Tensor]) -> None:
+def _save(path: Path, state: TrainState, spec: JobSpec, more: Mapping[str, Any]) -> None:
     history, scheduler, optimizer = state.history, state.scheduler, state.optimizer.state_dict()
     groups = [{key: _plain(value) for key, value in group.items()} for group in optimizer["param_groups"]]
     trained, frozen = split_state(state.model, state.prepared.frozen)
@@ -105,7 +107,7 @@ def _save(path: Path, state: TrainState, spec: JobSpec, training_weights: dict[s
         "position": list(state.position),
         "model": trained,
         "frozen": frozen,
-        "training_weights": training_weights,
+        **more,
         "objective": state.prepared.objective.state_dict(),
         "buffers": _other_buffers(state),
         "optimizer": {**optimizer, "param_groups": groups},

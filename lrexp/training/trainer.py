@@ -15,10 +15,13 @@ from lrexp.store.claims import keep_other_run
 from lrexp.store.records import Baseline, JobSpec, Result
 from lrexp.store.run_folder import CHECKPOINT, STABLE, RunFolder
 from lrexp.tasks.objective import Run
+from lrexp.tasks.task import is_iterable
 from lrexp.training import checkpoint, randomness
 from lrexp.training.checkpoint import ResumePoint
+from lrexp.training.data_checksums import data_checksums
 from lrexp.training.eval_weights import eval_weights
 from lrexp.training.events import EventFile
+from lrexp.training.hidden.state import HiddenState
 from lrexp.training.loop import READ_EVERY, suitable_threads, train
 from lrexp.training.outputs import write_dry_run, write_outputs
 from lrexp.training.pauses import Pauses
@@ -26,7 +29,7 @@ from lrexp.training.state import TrainState
 
 
 class Sharing(Protocol):
-    """Shares a job's steps with other jobs: `Handover` in sharing/branch.py."""
+    """Shares a job's steps with other jobs: `Handover` in execution/shared/branch.py."""
 
     def next_stop(self, step: int) -> int: ...
 
@@ -60,6 +63,7 @@ class Trainer:
             total_steps=state.length.total_steps,
             range_test=state.range_test,
             val_checksum=state.prepared.val_checksum,
+            data_checksums=None if config.dry_run else data_checksums(state.prepared),
         )
         self._pauses = Pauses.of(state)
         self.end_step = self._pauses.end
@@ -73,6 +77,8 @@ class Trainer:
         self._last_pause = state.step
         self._validated_at: int | None = None
         self._shared_steps = 0
+        # Known from `load` on, unless the task is known to have none
+        self.hidden: HiddenState | None = None
         self._events: EventFile | None = None
         self._started = time.perf_counter()
 
@@ -98,8 +104,8 @@ class Trainer:
                 self._write(Result("failed", error=f"{type(error).__name__}: {error}"))
             raise
 
-    def start(self) -> None:
-        """Loads the weights and the random state that training starts from, and sets up the folder."""
+    def load(self, has_hidden_state: bool = True) -> None:
+        """Loads the weights, the random state and the hidden state that training starts from."""
         state, resumed = self.state, self.resume_point
         if self._scores_untrained:
             state.prepared.keep_initial_weights()
@@ -110,6 +116,17 @@ class Trainer:
             randomness.restore(state.prepared.random_state, state.device)
         else:
             checkpoint.restore_weights(resumed.checkpoint, state)
+        if has_hidden_state and not (state.task.stackable or state.config.dry_run):
+            # An iterable dataset is read again from its start, which brings its state along.
+            with suppress(Exception):  # of an object that answers for its own attributes
+                self.hidden = HiddenState(state, without=("train",) if is_iterable(state.task.train) else ())
+        if self.hidden is not None and resumed is not None and "hidden" in resumed.checkpoint:
+            self.hidden.load_state_dict(resumed.checkpoint["hidden"])
+
+    def start(self, has_hidden_state: bool = True) -> None:
+        """Loads what training starts from, and sets up the folder."""
+        state, resumed = self.state, self.resume_point
+        self.load(has_hidden_state)
         requeued = resumed is not None and resumed.path.parent == self.folder.path
         keep_other_run(self.folder, self.spec)
         self.folder.clear(keep=(CHECKPOINT, STABLE) if requeued else ())
@@ -217,16 +234,21 @@ class Trainer:
         last_epoch = state.history.losses[-(state.length.steps_per_epoch or math.ceil(state.step / 10)) :]
         return Result("done", metrics={"train_loss": fmean(last_epoch), **scores})
 
-    def _evaluate(self) -> dict[str, float]:
-        state, evaluations = self.state, self.state.history.evaluations
+    def scores(self) -> dict[str, float]:
+        """The validation scores of the weights as they are now."""
+        state = self.state
         with eval_weights(state):
-            scores = state.prepared.evaluate(state.config.batch_size, state.config.workers)
-        if not evaluations or evaluations[-1]["step"] != state.step:
-            evaluations.append({"step": state.step, **scores})
+            return state.prepared.evaluate(state.config.batch_size, state.config.workers)
+
+    def _evaluate(self) -> dict[str, float]:
+        history, scores = self.state.history, self.scores()
+        if history.evaluations and history.evaluations[-1]["step"] == self.state.step:
+            history.evaluations.pop()
+        history.evaluations.append({"step": self.state.step, **scores})
         return scores
 
     def _save(self, name: str) -> None:
-        checkpoint.save(self.folder.path / name, self.state, self.spec)
+        checkpoint.save(self.folder.path / name, self.state, self.spec, self.hidden)
 
     def _write(self, result: Result, time_share: float = 1.0) -> None:
         seconds = (time.perf_counter() - self._started) * time_share

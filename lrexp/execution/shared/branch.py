@@ -1,15 +1,14 @@
 """A job that takes over its first steps from earlier jobs, and leaves snapshots for later ones."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from lrexp.execution.shared.fingerprint import Fingerprint, fingerprint, first_change
 from lrexp.execution.shared.snapshot import Snapshot
-from lrexp.execution.updates import NotShareable, Updates
+from lrexp.execution.state_check import KeepsState, StateCheck, file_stamps, require_repeatable
+from lrexp.execution.updates import Updates
 from lrexp.training.batches import checksum
 from lrexp.training.prepared_task import Scores
 from lrexp.training.state import TrainState, model_tensors
@@ -70,7 +69,12 @@ class Handover:
         for branch, common in later.items():
             self._plan_offers(branch, common)
         self._served: set[Branch] = set()
-        self._first: Fingerprint | None = None
+        # From the first update on, which has filled any lazy caches
+        self._check: StateCheck | None = None
+        # The data as it is before training
+        self._data = (
+            (trainer.spec.data_checksums, file_stamps(self._state)) if self._offers or own.snapshots else None
+        )
         self._last_step = 0
         # Why it took over or left less than was planned
         self.obstacle: str | None = None
@@ -99,12 +103,12 @@ class Handover:
             return
         try:
             if state.step == 1:
-                self._first = None if state.task.stackable else _fingerprint(state)
+                self._check = StateCheck(state)
                 self._take_over(stopping)
             self._leave_snapshot()
             if self._offers:
                 self._validate()
-        except NotShareable as obstacle:
+        except KeepsState as obstacle:
             self.obstacle = str(obstacle)
             self._offers.clear()
         self._own.snapshots.clear()
@@ -113,7 +117,9 @@ class Handover:
     def _take_over(self, stopping: Callable[[], bool]) -> None:
         state, own, route = self._state, self._own, self._own.route()
         if any(own.snapshots[step].first_loss != state.history.losses[0] for step in route):
-            raise NotShareable("the task gives another first loss in each job")
+            raise KeepsState("the task gives another first loss in each job")
+        if any(own.snapshots[step].data != self._data for step in route):
+            raise KeepsState("the task's data has changed since an earlier job read it")
         for step in route:
             self._check_state()
             own.restore(step, state)
@@ -132,11 +138,11 @@ class Handover:
             return
         self._check_state()
         if not np.array_equal(state.history.rates, self._own.updates.settings[: state.step, :, 0].ravel()):
-            raise NotShareable("something besides the scheduler sets the rates")
+            raise KeepsState("something besides the scheduler sets the rates")
         try:
-            snapshot = Snapshot(state, self._built_groups, self._trainer.folder.path)
+            snapshot = Snapshot(state, self._built_groups, self._data, self._trainer.folder.path)
         except OSError as error:
-            raise NotShareable(f"a snapshot cannot be kept ({error.strerror})") from error
+            raise KeepsState(f"a snapshot cannot be kept ({error.strerror})") from error
         for branch in branches:
             branch.receive(snapshot, state)
         self._served.update(branches)
@@ -148,53 +154,22 @@ class Handover:
             before = checksum([model_tensors(state), state.prepared.objective.progress()])
             self._trainer.validate()
             if checksum([model_tensors(state), state.prepared.objective.progress()]) != before:
-                raise NotShareable("validating changes the model")
+                raise KeepsState("validating changes the model")
 
     def _check_state(self) -> None:
         if read := self._state.prepared.objective.read_of_run():
-            raise NotShareable(f"the task reads {read}, in which the jobs may differ")
-        if self._first is not None:
-            _require_same(self._first, _fingerprint(self._state))
+            raise KeepsState(f"the task reads {read}, in which the jobs may differ")
+        if self._check is not None:
+            self._check.require_unchanged()
 
     def close(self) -> None:
         """Passes on the untrained model's scores, and checks the snapshots. Call it after the job's end."""
         for branch in self._served:
             branch.untrained = self._state.prepared.untrained
-        self._check_workers()
-
-    def _check_workers(self) -> None:
-        """Withdraws the snapshots if the data keeps state in worker processes.
-
-        No fingerprint reaches a worker, so two batches are loaded here, when they cannot affect the job.
-        """
-        state = self._state
-        if not self._served or self._first is None or not state.config.workers:
-            return
-        config = replace(state.config, workers=0)
         try:
-            with closing(TrainState(config, state.prepared, state.optimizer, state.scheduler)) as here:
-                batches = here.batches(2)
-                next(batches)
-                before = fingerprint(state)
-                next(batches)
-                _require_same(before, fingerprint(state))
-        except Exception as error:
-            is_known = isinstance(error, NotShareable)
-            self.obstacle = str(error) if is_known else "the data can be loaded only in a worker process"
+            if self._served:
+                require_repeatable(self._state)
+        except KeepsState as obstacle:
+            self.obstacle = str(obstacle)
             for branch in self._served:
                 branch.snapshots.clear()
-
-
-def _fingerprint(state: TrainState) -> Fingerprint:
-    try:
-        return fingerprint(state)
-    except Exception as error:  # of an object that answers for its own attributes
-        raise NotShareable(f"the task cannot be inspected ({type(error).__name__}: {error})") from error
-
-
-def _require_same(before: Fingerprint, now: Fingerprint) -> None:
-    if (path := first_change(before, now)) is not None:
-        raise NotShareable(
-            f"{path} may change in training, and is no parameter or buffer. If it has no effect on the "
-            "results, pass stackable=True to Task"
-        )

@@ -36,15 +36,16 @@ class Snapshot:
 
     Args:
         built_groups: Copies of the parameter groups from before training.
+        data: What tells the data that the job has trained on from any other.
         folder: On the disk that the file goes to. If that has no room to spare, `OSError` is raised.
     """
 
     _alive: ClassVar["weakref.WeakSet[Snapshot]"] = weakref.WeakSet()
 
-    def __init__(self, state: TrainState, built_groups: Sequence[Group], folder: Path) -> None:
+    def __init__(self, state: TrainState, built_groups: Sequence[Group], data: object, folder: Path) -> None:
         if len(self._alive) >= MOST_AT_ONCE:
             raise OSError(errno.EMFILE, f"{MOST_AT_ONCE} are waiting already")
-        self.first_loss = state.history.losses[0]
+        self.first_loss, self.data = state.history.losses[0], data
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         discard = weakref.finalize(self, self._file.close)
         try:

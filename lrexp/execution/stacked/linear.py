@@ -53,6 +53,7 @@ def is_linear_classifier(job: TrainState, weights: StackedWeights) -> bool:
         and len(layers) % 2 == 1
         and len(weights.trained) == len(layers) + 1
         and not any(each._forward_hooks or each._forward_pre_hooks for each in task.model.modules())
+        and not any("forward" in vars(each) for each in task.model.modules())
         and (inputs.ndim, targets.ndim, targets.dtype) == (2, 1, torch.int64)
         and bool(targets.min() >= 0)
     )

@@ -1,6 +1,7 @@
 """Whether a job can be stacked, with which others, and what memory it takes."""
 
-from collections.abc import Hashable
+import sys
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, AdamW
 
-from lrexp.execution.purity import MayKeepState, check_scheduler
-from lrexp.stepping.tracing import is_built_in
 from lrexp.tasks.task import Task
 from lrexp.training import randomness
 from lrexp.training.order import DataPosition
@@ -24,10 +23,6 @@ DRAWS_RANDOM = "the task draws random numbers in training, as dropout and augmen
 
 class NotStackable(Exception):
     """The jobs cannot be stacked. The message continues "Not stacked: jobs 0-3, because ..."."""
-
-
-class SchedulerNotStackable(NotStackable):
-    """One job's scheduler cannot be stacked. The sweep's other jobs may still be."""
 
 
 @dataclass(frozen=True)
@@ -79,11 +74,10 @@ def _check_parts(job: TrainState) -> None:
         raise NotStackable("the optimizer has hooks")
     if not all(group.get("decoupled_weight_decay", True) for group in optimizer.param_groups):
         raise NotStackable("a parameter group has Adam's weight decay, and not AdamW's")
-    try:
-        if not is_built_in(job.scheduler):
-            check_scheduler(job.scheduler)
-    except MayKeepState as doubt:
-        raise SchedulerNotStackable(f"the scheduler may do more than set the rates ({doubt})") from doubt
+    for kind in (nn.Module, torch.optim.Optimizer):
+        table = vars(sys.modules[kind.__module__])
+        if any(name.startswith("_global_") and name.endswith("_hooks") and table[name] for name in table):
+            raise NotStackable("a global hook is registered with torch")
     if any(weight.dtype != torch.float32 for weight in model.parameters()):
         raise NotStackable("the model has weights that are not float32")
     tensors = [
@@ -91,7 +85,8 @@ def _check_parts(job: TrainState) -> None:
     ]
     if len({each.untyped_storage().data_ptr() for each in tensors}) < len(tensors):
         raise NotStackable("some of the model's tensors are views of others")
-    if any(weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in model.parameters()):
+    on_weights = any(each._backward_hooks or each._post_accumulate_grad_hooks for each in model.parameters())
+    if on_weights or any(each._backward_hooks or each._backward_pre_hooks for each in model.modules()):
         raise NotStackable("the model has hooks on its gradients")
     for each in model.modules():
         special = isinstance(each, nn.Embedding) and (each.max_norm or each.scale_grad_by_freq)
@@ -108,7 +103,9 @@ def _identities(task: Task) -> list[int]:
     return [*(weight._version for weight in task.model.parameters()), *map(id, task.model.buffers())]
 
 
-def probe(job: TrainState, position: DataPosition | None = None) -> StackProbe:
+def probe(
+    job: TrainState, position: DataPosition | None = None, after_pass: Callable[[], None] = lambda: None
+) -> StackProbe:
     """Runs one batch without an update, and restores the buffers and generators. Raises `NotStackable`."""
     task, device = job.task, job.device
     saved: dict[int, int] = {}
@@ -128,6 +125,7 @@ def probe(job: TrainState, position: DataPosition | None = None) -> StackProbe:
             loss = job.prepared.objective.loss(task.model, batch_at(job, position or job.position))
         found = torch.autograd.grad(loss, list(weights.values()), allow_unused=True)
         losses.append(loss.item())
+        after_pass()
         for buffer, before in buffers:
             buffer.detach().copy_(before)
         after = None if randomness.unchanged(random, device) else randomness.capture(device)

@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import torch
 from tqdm import tqdm
 
+from lrexp.errors import SchedulerFailed
 from lrexp.execution import terminal
 from lrexp.execution.job import job_numbers
 from lrexp.execution.plan import LENGTHS, Plan, make_plan
@@ -19,14 +21,16 @@ from lrexp.execution.slots import Slot
 from lrexp.execution.stacked.built_tasks import BuiltTasks
 from lrexp.execution.stacked.cores import usable_cores
 from lrexp.execution.stacked.dynamo import without_dynamo
-from lrexp.execution.stacked.probe import SchedulerNotStackable, probe, signature
+from lrexp.execution.stacked.probe import batch_at, probe, signature
 from lrexp.execution.stacked.runner import Failure, InitialWeights, run_stack
 from lrexp.execution.stacked.sizes import even_share, jobs_at_once, outgrows_caches
+from lrexp.execution.state_check import KeepsState
 from lrexp.execution.task_job import BAD_SET_UP, TaskJob
-from lrexp.execution.tracing import learn_updates
+from lrexp.execution.tracing import learn_updates, require_plain_scheduler
 from lrexp.store.run_folder import RESULT
 from lrexp.training.interrupts import deferred_signals
 from lrexp.training.loop import is_tiny
+from lrexp.training.state import TrainState
 from lrexp.training.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -82,12 +86,16 @@ class _Queue:
 
     def _measure_capacity(self) -> None:
         """Runs one batch of the first job. What that shows of its task holds for them all."""
-        for _, trainer in self._build(self.waiting[:1], self.waiting[0].config.new_cache()):
+        tasks = BuiltTasks()
+        for _, trainer in self._build(self.waiting[:1], self.waiting[0].config.new_cache(), tasks):
             state = trainer.state
             try:
-                probed = probe(state)
+                probed = probe(state, after_pass=tasks.require_unchanged)
+                _validate_one_batch(state)
+                tasks.require_unchanged()
                 self.capacity = jobs_at_once(probed.bytes_per_job, state.device, usable_cores(state.prepared))
             except Exception as error:
+                tasks.undo()
                 self._leave_out(self.waiting, Failure.of(error).reason)
                 return
             is_large = outgrows_caches(probed.bytes_per_job, state.device)
@@ -101,8 +109,8 @@ class _Queue:
             self.waiting = _like_jobs_together(self.waiting, levels)
 
     def _train(self, jobs: Sequence[TaskJob]) -> None:
-        cache = jobs[0].config.new_cache()
-        if not (built := {each.job.number: each for each in self._build(jobs, cache)}):
+        cache, tasks = jobs[0].config.new_cache(), BuiltTasks()
+        if not (built := {each.job.number: each for each in self._build(jobs, cache, tasks)}):
             return
         jobs, cores = [job for job, _ in built.values()], min(map(usable_cores, cache.tasks.values()))
         for job in jobs:
@@ -112,7 +120,7 @@ class _Queue:
         initial = {m: [each.detach().clone() for each in (*m.parameters(), *m.buffers())] for m in models}
         plan = self._plan(jobs)
         for stacks in plan.rounds:
-            self._run_round([[built[number] for number in stack] for stack in stacks], plan, initial)
+            self._run_round([[built[number] for number in stack] for stack in stacks], plan, tasks, initial)
 
     def _plan(self, jobs: Sequence[TaskJob]) -> Plan:
         """Plans by what is known now, and leaves out the jobs that are no longer to be stacked."""
@@ -122,9 +130,9 @@ class _Queue:
                 self._leave_out([job], decision.reason)
         return plan
 
-    def _build(self, jobs: Sequence[TaskJob], cache: "BuildCache") -> list[BuiltJob]:
+    def _build(self, jobs: Sequence[TaskJob], cache: "BuildCache", tasks: BuiltTasks) -> list[BuiltJob]:
         """Builds the jobs, and returns those that can be stacked."""
-        built, tasks = [], BuiltTasks()
+        built = []
         try:
             for job in jobs:
                 try:
@@ -133,23 +141,28 @@ class _Queue:
                     self._leave_out([job], BAD_SET_UP)
                     continue
                 state = trainer.state
-                constants = tasks.constants(state.prepared)
+                key = tasks.constants(state), signature(state)
+                _learn(job, signature=key, on_cpu=state.device.type == "cpu")
                 try:
-                    _learn(job, signature=(constants, signature(state)), on_cpu=state.device.type == "cpu")
-                except SchedulerNotStackable as error:
+                    require_plain_scheduler(job, state)
+                    if trainer.resume_point and trainer.resume_point.checkpoint.get("hidden", {}).get(
+                        "values"
+                    ):
+                        raise KeepsState("its checkpoint holds state that is no parameter or buffer")
+                except (KeepsState, SchedulerFailed) as error:
                     self._leave_out([job], str(error))
                     continue
                 _learn(job, progress=(state.step, state.position), updates_left=trainer.end_step - state.step)
                 _learn(job, has_checkpoint=trainer.resume_point is not None)
                 built.append(BuiltJob(job, trainer))
-            tasks.check()
+            tasks.require_independent()
         except Exception as error:
             # All at once, so that a large task is not built a second time for each of its jobs
             self._leave_out([*jobs, *self.waiting], Failure.of(error).reason)
             return []
         return built
 
-    def _run_round(self, stacks: Round, plan: Plan, initial: InitialWeights) -> None:
+    def _run_round(self, stacks: Round, plan: Plan, tasks: BuiltTasks, initial: InitialWeights) -> None:
         """Runs the stacks in parallel. The jobs of one that runs out of memory wait for a smaller stack."""
         works: list[Work[int | Failure]] = []
         for stack in stacks:
@@ -160,7 +173,7 @@ class _Queue:
                 for trainer, decision in decisions
                 if decision.source is not None
             }
-            works.append(partial(run_stack, list(trainers.values()), sources, initial))
+            works.append(partial(run_stack, list(trainers.values()), sources, tasks, initial))
         at_once, again = sum(map(len, stacks)), []
         with deferred_signals() as signalled:
             with closing(side_by_side(works, lambda: signalled() or self.stopping())) as messages:
@@ -191,6 +204,15 @@ def side_by_side(
 ) -> Generator[tuple[int, int | Failure | ProcessEnded], None, None]:
     """Runs each stack in a process with one thread, but a single one here."""
     return run_in_slots(works, [Slot(threads=1)] * len(works) if len(works) > 1 else [], stopping)
+
+
+@torch.no_grad()
+def _validate_one_batch(state: TrainState) -> None:
+    """Runs the metrics, whose hidden state the jobs of one seed would share. The state is not to be trained."""
+    modes = {module: module.training for module in state.model.modules()}
+    state.prepared.objective.scores(state.model.eval(), batch_at(state, state.position))
+    for module, training in modes.items():
+        module.train(training)
 
 
 def _learn(job: TaskJob, **facts: Any) -> None:

@@ -12,9 +12,11 @@ from torch import nn
 from lrexp.errors import is_out_of_memory
 from lrexp.execution.pool import Stopping
 from lrexp.execution.slots import Slot
+from lrexp.execution.stacked.built_tasks import BuiltTasks
 from lrexp.execution.stacked.followers import Followers, Sources
 from lrexp.execution.stacked.probe import NotStackable, probe
 from lrexp.execution.stacked.stack import MAX_CHUNK, Stack
+from lrexp.execution.state_check import KeepsState
 from lrexp.store.claims import job_locked
 from lrexp.training.batches import checksum
 from lrexp.training.loop import READ_EVERY, suitable_threads, train
@@ -43,7 +45,7 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        if isinstance(error, NotStackable):
+        if isinstance(error, NotStackable | KeepsState):
             return cls(str(error), discard_weights=True)
         summary = textwrap.shorten(str(error), 200, placeholder=" ...")
         out_of_memory = is_out_of_memory(error)
@@ -52,14 +54,22 @@ class Failure:
 
 
 def run_stack(
-    trainers: Sequence[Trainer], sources: Sources, initial: InitialWeights, slot: Slot, stopping: Stopping
+    trainers: Sequence[Trainer],
+    sources: Sources,
+    tasks: BuiltTasks,
+    initial: InitialWeights,
+    slot: Slot,
+    stopping: Stopping,
 ) -> Iterator[int | Failure]:
     """Trains the jobs as one stack. Yields each step that it reaches, from its first, or a `Failure`."""
     first = trainers[0]
     try:
         # One job's lock is enough to keep another command out of the sweep's folder.
         with job_locked(first.folder, first.spec):
-            yield from _train(trainers, Followers(sources), initial, stopping)
+            for step in _train(trainers, Followers(sources), initial, stopping):
+                tasks.require_unchanged()
+                yield step
+            tasks.require_unchanged()
     except (Exception, SystemExit) as error:
         yield Failure.of(error)
 
@@ -70,7 +80,7 @@ def _build_stack(trainers: Sequence[Trainer], rows: Rows, initial: InitialWeight
         model = trainer.state.model
         for tensor, value in zip((*model.parameters(), *model.buffers()), initial[model], strict=True):
             tensor.detach().copy_(value)
-        trainer.start()
+        trainer.start(has_hidden_state=False)
         if trainer in rows:
             stack.copy_in(rows[trainer])
     stack.verify()

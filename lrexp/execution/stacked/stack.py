@@ -24,7 +24,7 @@ from lrexp.trace import Floats
 from lrexp.training import randomness
 from lrexp.training.devices import upload
 from lrexp.training.order import DataPosition
-from lrexp.training.state import TrainState
+from lrexp.training.state import TrainState, model_tensors
 
 # How far a stacked gradient may be from the job's own, as a share of its norm. Rounding is about 1e-7.
 AGREEMENT = 3e-5
@@ -113,7 +113,14 @@ class Stack:
     def _agrees_at(self, position: DataPosition) -> bool:
         before = {name: tensor.clone() for name, tensor in self.weights.others.items()}
         randomness.restore(self._random[0], self.device)
+        # The model's own weights stay as they were built, so code that reads them must not go unseen.
+        for name, tensor in model_tensors(self.first_job).items():
+            if name in self.weights.trained:
+                tensor.detach().fill_(math.nan)
         losses, gradients = self.forward_backward(*next(self.batches.stream(position, 1)))
+        self.weights.copy_out(0, self.first_job)
+        if losses.isnan().any() and math.isfinite(self._probed.loss):
+            raise NotStackable("the task keeps its own references to the model's weights")
         random_after = randomness.capture(self.device)
         for name, tensor in before.items():
             self.weights.others[name].copy_(tensor)
