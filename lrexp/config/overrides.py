@@ -1,13 +1,16 @@
 """Reads Hydra overrides, and merges those of a resumed command with the ones that are typed now."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import fields
+from decimal import Decimal
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig, OmegaConf
 
+from lrexp.config.hydra_internals import grid_of
 from lrexp.curves.registry import SCHEDULES
 from lrexp.store.commands import key_of
 from lrexp.store.records import JobSpec
@@ -26,6 +29,12 @@ def parse_overrides(overrides: Iterable[str]) -> list[Override]:
     return parsed
 
 
+def with_params(config: DictConfig, overrides: Iterable[str]) -> list[str]:
+    """A sweep's overrides, after those of `hydra.sweeper.params`, over which they win."""
+    params = OmegaConf.select(config, "hydra.sweeper.params") or {}
+    return [*(f"{key}={value}" for key, value in params.items()), *overrides]
+
+
 def swept_keys(overrides: Iterable[str]) -> list[str]:
     """The keys that are given several values. Where a key is given twice, the later one counts."""
     last = {override.key_or_group: override for override in parse_overrides(overrides)}
@@ -33,10 +42,18 @@ def swept_keys(overrides: Iterable[str]) -> list[str]:
 
 
 def grid(overrides: Iterable[str]) -> list[list[str]]:
-    """The overrides of each job in the grid of these overrides."""
+    """The overrides of each job in the grid of these overrides. Equal values, as in 0,0.0, make one job."""
     parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-    (jobs,) = BasicSweeper.split_arguments(parser.parse_overrides(list(overrides)), None)
-    return list(jobs)
+    jobs: dict[Hashable, list[str]] = {}
+    for job in grid_of(parser.parse_overrides(list(overrides))):
+        jobs.setdefault(tuple(map(_meaning, job)), job)
+    return list(jobs.values())
+
+
+def _meaning(override: str) -> Hashable:
+    """Equal for overrides that give a key the same number."""
+    key, _, value = override.partition("=")
+    return (key, Decimal(value)) if re.fullmatch(r"-?\d+(\.\d+)?(e[-+]\d+)?", value) else override
 
 
 def inherit(old: Sequence[str], typed: Sequence[str], spec: JobSpec | None) -> list[str]:
@@ -54,6 +71,8 @@ def inherit(old: Sequence[str], typed: Sequence[str], spec: JobSpec | None) -> l
         winners = [key for key in LENGTHS[: LENGTHS.index(lengths[0])] if key not in given]
         to_clear = [key for key in winners if (spec and spec.value(key)) or f"{key}=null" in old]
         typed = [*typed, *(f"{key}=null" for key in to_clear)]
+    if "metric" in given and spec and given["metric"] != spec.value("metric"):
+        replaced.add("metric_mode")  # A direction belongs to its metric.
     for alternatives in (FLOORS, DROPS):
         if replaced & alternatives:
             replaced |= alternatives

@@ -3,6 +3,7 @@
 import os
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from lrexp import formats
@@ -36,12 +37,16 @@ class LaunchSpec:
     # For lr=auto: the most jobs for each setting of the other keys, and the seeds if they were listed
     trials: int | None = None
     seeds: list[int] | None = None
+    # For lr=auto: the peak and the seed that each family began with, by the family's settings
+    starts: dict[str, list[float]] = field(default_factory=dict)
     # The command after `--`, with its secrets masked. Empty for a sweep of a task.
     program: list[str] = field(default_factory=list)
     # The jobs that a search plans to run at once
     slots: int = 1
     # The key that holds the peak learning rate. In a user's own Hydra app it may be `model.lr`.
     peak_key: str = "lr"
+    # When the file was first written, in local time: "2026-03-01 14:05"
+    started: str | None = None
 
     @property
     def can_resume(self) -> bool:
@@ -54,7 +59,8 @@ class LaunchSpec:
 
     def write(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
-        write_json(path / SWEEP, formats.SWEEP_SPEC, asdict(self))
+        started = self.started or f"{datetime.now():%Y-%m-%d %H:%M}"
+        write_json(path / SWEEP, formats.SWEEP_SPEC, asdict(self) | {"started": started})
 
     @classmethod
     def read(cls, path: Path) -> "LaunchSpec":
