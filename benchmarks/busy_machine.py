@@ -50,8 +50,8 @@ def main() -> None:
             ours = fmean([before, seconds(second, words, None)])
             same = (first / "trace.csv").read_bytes() == (second / "trace.csv").read_bytes()
         print(
-            f"{' '.join(words)}, {'one core taken' if is_busy else 'idle'}: {ours:.1f} s against {theirs:.1f} s "
-            f"with one thread, {ours / theirs:.2f} times as long (wanted: {wanted}). "
+            f"{' '.join(words)}, {'one core taken' if is_busy else 'idle'}: {ours:.1f} s against "
+            f"{theirs:.1f} s with one thread, {ours / theirs:.2f} times as long (wanted: {wanted}). "
             f"Its two runs have {'the same' if same else 'other'} losses.",
             flush=True,
         )

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from contextlib import nullcontext
 
 
 def main() -> int:
@@ -9,7 +10,11 @@ def main() -> int:
     # torch's modules are a million objects that never become garbage. Searching them costs most of a second
     # while they load, and again at exit.
     gc.set_threshold(50_000)
-    from lrexp.cli import run
+    from lrexp.training.busy import measuring_load
+
+    # A program's environment is left as it is.
+    with nullcontext() if "--" in sys.argv else measuring_load():
+        from lrexp.cli import run
 
     sys.argv[0] = "lrexp run"  # for Hydra's usage and help
     status = run.main()

@@ -1,7 +1,7 @@
 """Whether a stored job is still what its config gives: the same data, the same losses, and no state lost.
 
-It is judged by behaviour, so a changed comment or a mended crash is no change. The stored config is built anew,
-apart from the job that is to train, and must repeat the stored losses.
+It is judged by behaviour, so a changed comment or a mended crash is no change. The stored config is built
+anew, apart from the job that is to train, and must repeat the stored losses.
 """
 
 import gc
@@ -14,7 +14,7 @@ from typing import Any
 from warnings import catch_warnings
 
 from lrexp.errors import InputError
-from lrexp.execution.state_check import WAY_OUT
+from lrexp.execution.state_check import WAY_OUT, has_unsaved_state
 from lrexp.store.records import JobSpec
 from lrexp.training.checkpoint import ResumePoint, mismatch
 from lrexp.training.hidden.places import Place
@@ -57,9 +57,7 @@ def why_stale(job: StoredJob, is_continued: bool, replays: bool = True) -> str |
         with catch_warnings(record=True):  # The job itself shows them.
             cause = _other_validation(job, builds, every_metric=not is_continued)
             if cause is None and replays:
-                # An older checkpoint has none of the hidden state.
-                unsaved = () if not is_continued else None if hidden is None else tuple(hidden["unsaved"])
-                cause = _other_losses(job, builds, unsaved)
+                cause = _other_losses(job, builds, is_continued)
             return cause
     except _Differs as error:
         return str(error)
@@ -157,52 +155,67 @@ def _other_validation(job: StoredJob, builds: _Builds, every_metric: bool) -> st
     return f"{CHANGED}: the saved weights had a {name} of {stored[name]:.6g}, and now have {scores[name]:.6g}"
 
 
-def _other_losses(job: StoredJob, builds: _Builds, unsaved: Collection[str] | None) -> str | None:
-    """Replays the first updates: as they were, and as if resumed at each, without the `unsaved` state."""
+def _other_losses(job: StoredJob, builds: _Builds, is_continued: bool) -> str | None:
+    """Replays the first updates: as they were, and as if resumed at each, without what is not saved."""
     checkpoint = job.point.checkpoint if job.point else {}
     changed = job.spec.changed_at
     if (changed is None and checkpoint.get("resumes")) or not set(changed or ()) <= AFTER_FIRST_LOSS:
         with builds.started(None):  # for its data
             return None
     stored = job.losses[: 1 if changed else MOST_UPDATES]
-    losses, departs, path = _replay(job, builds, stored, ())
-    if departs:
-        # Two replays that differ from each other say nothing.
-        again = _replay(job, builds, losses, ())[0]
+    with builds.started(None) as trainer:
+        losses, departs = _replay(job, trainer, stored, ())
+        path, is_unsaved = trainer.hidden and trainer.hidden.first_change(), False
+        with suppress(Exception):
+            is_unsaved = is_continued and bool(losses) and not departs and has_unsaved_state(trainer.state)
+    del trainer
+    if departs or is_unsaved:
+        with builds.started(None) as trainer:
+            again = _replay(job, trainer, losses, ())[0]
+        # Of a task that draws other numbers in every run, a replay says nothing.
         if max(map(_error, losses, again), default=1) > 1e-6:
             return None
+        if is_unsaved:
+            return f"the loss depends on state in a worker or in compiled code, which is not saved. {WAY_OUT}"
         step = len(losses) - 1
         return f"{CHANGED}: the loss at step {step} was {stored[step]:.6g}, and is now {losses[step]:.6g}"
-    # A task may fail where only a part of its state is put back.
-    with suppress(Exception):
-        if path and unsaved != () and _replay(job, builds, losses, unsaved)[1]:
-            name = next(iter(unsaved)).partition(": ")[2] if unsaved else path
-            return f"{name} changes in training and affects the loss, and the checkpoint does not hold it"
+    # An older checkpoint has none of the hidden state.
+    unsaved = tuple(checkpoint["hidden"]["unsaved"]) if "hidden" in checkpoint else None
+    if is_continued and path and unsaved != ():
+        # A task may fail where only a part of its state is put back.
+        with suppress(Exception), builds.started(None) as trainer:
+            if _replay(job, trainer, losses, unsaved)[1]:
+                name = unsaved[0].partition(": ")[2] if unsaved else path
+                return f"{name} changes in training and affects the loss, and the checkpoint does not hold it"
     return None
 
 
 def _replay(
-    job: StoredJob, builds: _Builds, stored: Sequence[float], forgotten: Collection[str] | None
-) -> tuple[list[float], bool, str | None]:
-    """Returns the losses, whether the last departs from the stored one, and a path of state that changed."""
-    with builds.started(None) as trainer:
-        state, losses, most = trainer.state, list[float](), 0.0
-        tolerance, started = _tolerance(trainer, training=True), time.monotonic()
-        # Another kind of device draws other random numbers.
-        random = job.point.checkpoint["random"] if job.point else {}
-        if random and next((kind for kind in ("cuda", "mps") if kind in random), "cpu") != state.device.type:
-            return losses, False, None
-        for loss in stored:
-            if trainer.hidden is not None and forgotten != ():
-                trainer.hidden.forget(forgotten)
+    job: StoredJob, trainer: Trainer, stored: Sequence[float], forgotten: Collection[str] | None
+) -> tuple[list[float], bool]:
+    """Returns the losses, and whether the last departs from the stored one.
+
+    Before each update, the hidden state of the `forgotten` paths is put back as it was built, or else all.
+    """
+    state, losses, most = trainer.state, list[float](), 0.0
+    tolerance, started = _tolerance(trainer, training=True), time.monotonic()
+    # Another kind of device draws other random numbers.
+    random = job.point.checkpoint["random"] if job.point else {}
+    if random and next((kind for kind in ("cuda", "mps") if kind in random), "cpu") != state.device.type:
+        return losses, False
+    for loss in stored:
+        if trainer.hidden is not None and forgotten != ():
+            trainer.hidden.forget(forgotten)
+        # fp16 skips an update that overflows.
+        while state.step == len(losses) and not state.diverged:
             train(state, 1, lambda: False)
-            if state.step == len(losses):
-                break
-            losses.append(state.history.losses[-1])
-            if (error := _error(loss, losses[-1])) > max(tolerance, MOST_GROWTH * most):
-                return losses, True, None
-            most = max(most, error)
-            is_unstable = most > tolerance or not abs(loss) <= 2 * abs(stored[0]) + 1
-            if is_unstable or time.monotonic() > started + SECONDS:
-                break
-        return losses, False, trainer.hidden and trainer.hidden.first_change()
+        if state.step == len(losses):
+            break
+        losses.append(state.history.losses[-1])
+        if (error := _error(loss, losses[-1])) > max(tolerance, MOST_GROWTH * most):
+            return losses, True
+        most = max(most, error)
+        is_unstable = most > tolerance or not abs(loss) <= 2 * abs(stored[0]) + 1
+        if is_unstable or time.monotonic() > started + SECONDS:
+            break
+    return losses, False

@@ -104,7 +104,7 @@ def _train_stacks(jobs: Sequence[Job], slot: Slot, stopping: Stopping) -> None:
 
 
 def _apart(run: Run, groups: Sequence[Sequence[Job]], slots: Sequence[Slot]) -> None:
-    """Runs each group: here, unless jobs are to be forked later, which cannot use CUDA once this process has."""
+    """Runs each group here, unless jobs will be forked, which cannot use CUDA once this process has."""
     if len(slots) > 1:
         _side_by_side(run, groups, slots if slots[0].gpus else [Slot()])
     else:

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from lrexp.stepping.tracing import step_scheduler
+from lrexp.tasks.task import is_iterable
 from lrexp.training import randomness
 from lrexp.training.hidden.places import SCALARS, crc, is_dense
 from lrexp.training.hidden.state import HiddenState, name_of
@@ -51,7 +52,7 @@ class KeepsState(Exception):
 
 
 class StateCheck:
-    """Requires that a task's hidden state stays as it is now. A task with `stackable=True` is not looked at."""
+    """Requires that a task's hidden state stays as it is now, unless the task has `stackable=True`."""
 
     def __init__(self, state: TrainState, without: tuple[str, ...] = ()) -> None:
         try:
@@ -82,27 +83,12 @@ def require_repeatable(state: TrainState) -> None:
     """
     if state.task.stackable:
         return
-    random, buffers = randomness.capture(state.device), [(b, b.clone()) for b in state.model.buffers()]
-    config, progress = replace(state.config, workers=0), state.prepared.objective.state_dict()
-
-    def losses() -> list[str]:
-        try:
-            with closing(TrainState(config, state.prepared, state.optimizer, state.scheduler)) as fresh:
-                with autocast(state):
-                    batches = islice(fresh.batches(REPEATED), REPEATED)
-                    return [f"{state.prepared.objective.loss(state.model, b).item():.4e}" for b in batches]
-        finally:
-            randomness.restore(random, state.device)
-            state.prepared.objective.load_state_dict(progress)
-            for buffer, before in buffers:
-                buffer.detach().copy_(before)
-
     before = StateCheck(state)
     try:
-        first = losses()
+        first = _first_losses(state)
         # The first pass has filled the caches of data that only workers had loaded.
         after = StateCheck(state)
-        second = losses()
+        second = _first_losses(state)
         after.require_unchanged()
     except KeepsState:
         raise
@@ -110,20 +96,47 @@ def require_repeatable(state: TrainState) -> None:
         raise KeepsState(f"a batch cannot be run again ({type(error).__name__}: {error})") from error
     finally:
         before.undo()
-    if first != second and not _are_close(first, second, state):
-        raise KeepsState(
-            f"one batch gives another loss each time, as by a library's own generator. {WAY_OUT}"
-        )
+    if _differ(first, second, state):
+        raise KeepsState(f"one batch gives another loss each time, as by a library's own generator. {WAY_OUT}")
 
 
-def _are_close(first: list[str], second: list[str], state: TrainState) -> bool:
-    """A GPU may sum in another order each time."""
-    pairs = zip(map(float, first), map(float, second), strict=True)
-    return state.device.type != "cpu" and all(abs(a - b) <= 1e-3 * abs(a) for a, b in pairs)
+def has_unsaved_state(state: TrainState) -> bool:
+    """True if the losses depend on state that no checkpoint reaches: in compiled code, or in a worker."""
+    if state.task.stackable or is_iterable(state.task.train):
+        return False
+    hidden, first = HiddenState(state), _first_losses(state)
+    for place in hidden.changed():
+        if place.put is None or place.mark is not None:
+            return False  # It cannot be put back, so the second pass would show nothing.
+        if not (state.config.workers and place.origin.path.startswith(("train", "collate"))):
+            place.undo()
+    return _differ(first, _first_losses(state), state)
+
+
+def _first_losses(state: TrainState) -> list[float]:
+    """The losses of the run's first batches at these weights. All that a snapshot holds is left as it was."""
+    objective, config = state.prepared.objective, replace(state.config, workers=0)
+    random, progress = randomness.capture(state.device), objective.progress()
+    buffers = [(buffer, buffer.clone()) for buffer in state.model.buffers()]
+    fresh = TrainState(config, state.prepared, state.optimizer, state.scheduler)
+    try:
+        with closing(fresh), autocast(state):
+            batches = islice(fresh.batches(REPEATED), REPEATED)
+            return [objective.loss(state.model, batch).item() for batch in batches]
+    finally:
+        randomness.restore(random, state.device)
+        objective.skip_to(state.step, progress)
+        for buffer, before in buffers:
+            buffer.detach().copy_(before)
+
+
+def _differ(first: list[float], second: list[float], state: TrainState) -> bool:
+    # A GPU may sum in another order each time.
+    return not np.allclose(first, second, 0 if state.device.type == "cpu" else 1e-3, 0, equal_nan=True)
 
 
 def file_stamps(state: TrainState) -> dict[str, object]:
-    """The size and the time of the files that the data's code and attributes name, and of those in its folders."""
+    """The size and the time of the files that the data's code and attributes name, also by their folder."""
     task = state.task
     walk = Walk(
         {"train": task.train, "val": task.val, "collate": task.collate}, model_tensors(state).values()

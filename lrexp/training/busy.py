@@ -1,8 +1,7 @@
 """Keeps torch's threads from spinning on a machine whose cores are taken. It imports no torch.
 
-A thread that has finished its part of an operation spins until the others have. That is fastest on idle cores.
-But a thread that shares its core with another process then keeps all of them waiting. Sleeping instead changes
-no result, as fewer threads would.
+A thread that has finished its part of an operation spins until the others have, which is fastest on idle
+cores. On busy ones it takes the time that the others need. Sleeping changes no result, unlike fewer threads.
 """
 
 import os
@@ -28,7 +27,7 @@ def _idle_seconds() -> tuple[float, int]:
 
 @contextmanager
 def measuring_load() -> Iterator[None]:
-    """Measures the free cores during the block, and sets `OMP_WAIT_POLICY` if they are few. Load torch later."""
+    """Sets `OMP_WAIT_POLICY` if too few cores were free during the block. Load torch after it."""
     started, (before, cores) = time.monotonic(), _idle_seconds()
     yield
     seconds, given = time.monotonic() - started, os.environ.get("OMP_NUM_THREADS", "")

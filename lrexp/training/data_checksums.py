@@ -1,4 +1,4 @@
-"""Checksums of a task's data that are the same in every process. No row is read, so no code of the user's runs."""
+"""Checksums of a task's data that are the same in every process. No code of the user's runs for them."""
 
 import os
 import zlib

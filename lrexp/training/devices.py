@@ -8,7 +8,15 @@ from lrexp.errors import SettingError
 
 
 def pick_device(name: str, slot: int | None = None) -> torch.device:
-    """The device that the key `device` names. Parallel jobs spread over the GPUs by their `slot`."""
+    """The device that the key `device` names. A GPU becomes the current one, for a task's `.cuda()`."""
+    device = _named_device(name, slot)
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+    return device
+
+
+def _named_device(name: str, slot: int | None) -> torch.device:
+    """The workers of joblib and submitit spread over the GPUs by their `slot`."""
     gpus = (
         [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
     )
@@ -38,8 +46,13 @@ def free_memory(device: torch.device) -> int:
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """The tensor on the device. It goes through pinned memory, so that the host does not wait for the GPU."""
-    if device.type == "cuda" and tensor.is_cpu:
-        return tensor.pin_memory().to(device, non_blocking=True)
+    if device.type == "cuda" and tensor.is_cpu and tensor.layout == torch.strided:
+        # Pinning keeps the strides, and cannot write to those of an expanded tensor.
+        return (
+            (tensor.contiguous() if 0 in tensor.stride() else tensor)
+            .pin_memory()
+            .to(device, non_blocking=True)
+        )
     return tensor.to(device)
 
 

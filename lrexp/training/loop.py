@@ -11,6 +11,7 @@ from torch import Tensor
 from lrexp.errors import InputError
 from lrexp.stepping.tracing import step_scheduler, used_rates
 from lrexp.tasks.objective import Batch
+from lrexp.tasks.task import first_pair
 from lrexp.training.optimizer_modes import has_modes, step_keeping_average
 from lrexp.training.state import TrainState
 
@@ -21,6 +22,8 @@ READ_EVERY = 50
 LEAST_SCALE = 2.0**-24
 # A tiny model's forward pass has fewer multiplications than this.
 TINY = 2**21
+# Up to here, a second thread saves about a tenth on idle cores, and takes several times as long on busy ones.
+SMALL = 2**24
 
 
 def is_tiny(state: TrainState) -> bool:
@@ -32,11 +35,20 @@ def is_tiny(state: TrainState) -> bool:
     return flat and products < TINY and all(isinstance(layer, torch.nn.Linear) for layer in layers)
 
 
+def is_small(state: TrainState) -> bool:
+    """True if a forward pass is short even if every weight meets every number of the input."""
+    pair = first_pair(state.task)
+    if pair is None or not isinstance(pair[0], Tensor):
+        return False
+    weights = sum(weight.numel() for weight in state.model.parameters())
+    return state.config.batch_size * pair[0].numel() * weights < SMALL
+
+
 @contextmanager
 def suitable_threads(state: TrainState) -> Iterator[None]:
-    """Limits torch to one thread if the model is tiny. On a busy machine that is many times as fast."""
+    """Limits torch to one thread for a small model. It is a rule, not a timing, so that a seed repeats."""
     threads = torch.get_num_threads()
-    if is_tiny(state):
+    if is_tiny(state) or is_small(state):
         torch.set_num_threads(1)
     try:
         yield

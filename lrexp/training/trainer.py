@@ -94,8 +94,9 @@ class Trainer:
             write_dry_run(self.folder, self.state, self.baselines, self._started)
             return
         try:
-            self._train(stopping, show_bar, sharing)
-            self.finish()
+            with suitable_threads(self.state):
+                self._train(stopping, show_bar, sharing)
+                self.finish()
         except KeyboardInterrupt:
             self._write(Result("stopped"))
             raise
@@ -150,7 +151,7 @@ class Trainer:
         bar = tqdm(total=self.end_step, initial=state.step, unit="step", leave=False, disable=disable)
         # A range test ends by diverging, and a slow model's updates after that would take minutes.
         at_once = 5 if state.range_test else READ_EVERY
-        with bar, suitable_threads(state), closing(state):
+        with bar, closing(state):
             while not self.has_ended and not stopping():
                 until = min(state.step + at_once, self.next_pause(state.step))
                 if sharing is not None:

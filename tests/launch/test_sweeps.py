@@ -158,6 +158,7 @@ def test_parallel_jobs_spread_over_the_gpus(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
     assert [str(pick_device("auto", slot)) for slot in (None, 0, 1, 2)] == [
         "cuda",
         "cuda:0",

@@ -22,6 +22,8 @@ class StackedOptimizer(ABC):
 
     # torch's names for an optimizer's state, and a buffer like the weights for each
     state: dict[str, Tensor]
+    # False if an update keeps a number on the host, which a CUDA graph would freeze
+    is_capturable = True
 
     def __init__(self, group: FlatGroup, first_job: TrainState) -> None:
         self.group = group
@@ -67,7 +69,7 @@ class StackedAdamW(StackedOptimizer):
         keys = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * self.settings["amsgrad"]]
         self.state = {key: torch.zeros_like(group.weights) for key in keys}
         self.direction = torch.zeros_like(group.weights)
-        self.fused = can_fuse(group.weights.device)
+        self.fused = self.is_capturable = can_fuse(group.weights.device)
         self.count = group.weights.new_tensor(self.step, device=None if self.fused else "cpu")
         self.beta1 = 0.9
         # The rows with a beta1 of their own. A CUDA graph needs the same ones at every update.

@@ -208,7 +208,7 @@ def side_by_side(
 
 @torch.no_grad()
 def _validate_one_batch(state: TrainState) -> None:
-    """Runs the metrics, whose hidden state the jobs of one seed would share. The state is not to be trained."""
+    """Runs the metrics, whose hidden state the jobs of one seed would share."""
     modes = {module: module.training for module in state.model.modules()}
     state.prepared.objective.scores(state.model.eval(), batch_at(state, state.position))
     for module, training in modes.items():

@@ -59,7 +59,9 @@ class Stack:
             if self.is_linear
             else FunctionalPass(task, self.weights, probed.draws_random)
         )
-        self._graphed = GraphedUpdate(self._from_rows, self.device) if self.device.type == "cuda" else None
+        self.is_capturable = all(optimizer.is_capturable for optimizer in self.optimizers)
+        has_graph = self.device.type == "cuda" and self.is_capturable
+        self._graphed = GraphedUpdate(self._from_rows, self.device) if has_graph else None
         # The state of each job's generators, by its row
         self._random: dict[int, randomness.RandomState] = {}
 

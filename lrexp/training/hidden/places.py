@@ -246,7 +246,7 @@ def rows(origin: Origin, container: Any) -> Place | None:
 
 
 def plain_checksum(value: object, of_tensor: Callable[[Tensor], object]) -> int | None:
-    """A checksum of built-in containers of scalars, arrays and tensors, at the speed of C. None for others."""
+    """A fast checksum of built-in containers of scalars, arrays and tensors. None for anything else."""
     found = 0
 
     class Checksum(pickle.Pickler):

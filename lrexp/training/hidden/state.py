@@ -54,7 +54,7 @@ class HiddenState:
                 place.undo()
 
     def state_dict(self) -> dict[str, Any]:
-        """The `values` that have changed by their paths, the paths of those that are `unsaved`, and the `lost`.
+        """The `values` that have changed, by path, and the paths of those that are `unsaved` or `lost`.
 
         What is unsaved may be a cache or a record, which a replay can show. What is lost is neither.
         """

@@ -48,6 +48,9 @@ MANY = 200
 LIBRARY_DEPTH = 3
 # The classes of libraries whose attributes are the task's own
 OPEN_CLASSES = (nn.Module, Optimizer, Dataset, SimpleNamespace, Tensor, dict, list, tuple, deque, set)
+MODULE_HOOKS = {
+    name for name, each in vars(nn.Module()).items() if "hooks" in name and isinstance(each, dict)
+}
 
 
 class Walk:
@@ -135,7 +138,9 @@ class Walk:
             self._add(rows)
         elif issubclass(kind, dict):
             for index, key in enumerate(dict.keys(value)):
-                name = f"[{key!r}]" if type(key) in SCALARS else f"[key {index}]"
+                # A hook's number counts all the hooks of the process.
+                is_name = type(key) in SCALARS and "_hooks" not in origin.path.rpartition(".")[2]
+                name = f"[{key!r}]" if is_name else f"[key {index}]"
                 self._follow(self._entry(origin.at(name), value, key))
             self._add(places.new_entries(origin, value))
         elif issubclass(kind, list | deque | set | tuple | np.ndarray):
@@ -143,13 +148,8 @@ class Walk:
                 self._add(places.items(origin, value))
             base: Any = next((each for each in (list, tuple) if issubclass(kind, each)), kind)
             self._waiting += [(origin.at(f"[{at}]"), each) for at, each in enumerate(base.__iter__(value))]
-        elif type(getattr(kind, "__next__", None)) is not FunctionType:
-            if (
-                hasattr(kind, "__next__")
-                or kind is random.SystemRandom
-                or not _attributes(value) + _slots(kind)
-            ):
-                self._add(places.compiled(origin, value))
+        elif _is_compiled(value):
+            self._add(places.compiled(origin, value))
 
     def _entry(self, origin: Origin, table: Any, key: object) -> Place:
         # A buffer may be replaced by one of its shape, whose values are then no hidden state either.
@@ -158,12 +158,17 @@ class Walk:
 
     def _enter_attributes(self, origin: Origin, value: Any) -> None:
         for table in _attributes(value):
+            is_module, no_hooks = isinstance(value, nn.Module), []
             for name, each in table.items():
-                if name == "_modules" and isinstance(value, nn.Module):
+                if is_module and name in MODULE_HOOKS and not each:
+                    no_hooks.append(each)
+                elif is_module and name == "_modules":
                     for child in each:
                         self._follow(places.entry(origin.at(f".{child}"), each, child))
                 elif not (name in ("state", "param_groups") and isinstance(value, Optimizer)):
                     self._follow(places.entry(origin.at(f".{name}"), table, name))
+            if no_hooks:  # as one place, because every module has a dozen such tables
+                self._add(Place("hooks", origin.at(".hooks"), value, partial(any, no_hooks)))
             self._add(places.new_entries(origin.at(".__dict__"), table))
         for name in _slots(type(value)):
             self._follow(places.attribute(origin.at(f".{name}"), value, name))
@@ -232,6 +237,14 @@ class Walk:
                 for inner in [value] if is_small else _attributes(value) if _package(kind) == package else ():
                     self._done.add(id(value))
                     self._enter_library(at, inner, package, depth - 1)
+
+
+def _is_compiled(value: object) -> bool:
+    """True if the object holds more than its attributes show, as an open file or `itertools.count` does."""
+    kind = type(value)
+    if hasattr(kind, "__next__") or kind is random.SystemRandom:
+        return type(getattr(kind, "__next__", None)) is not FunctionType
+    return not (_attributes(value) or _slots(kind))
 
 
 def _shape(tensor: object) -> object:
