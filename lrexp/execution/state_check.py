@@ -97,18 +97,22 @@ def require_repeatable(state: TrainState) -> None:
     finally:
         before.undo()
     if _differ(first, second, state):
-        raise KeepsState(f"one batch gives another loss each time, as by a library's own generator. {WAY_OUT}")
+        raise KeepsState(
+            f"one batch gives another loss each time, as by a library's own generator. {WAY_OUT}"
+        )
 
 
 def has_unsaved_state(state: TrainState) -> bool:
     """True if the losses depend on state that no checkpoint reaches: in compiled code, or in a worker."""
     if state.task.stackable or is_iterable(state.task.train):
         return False
+    data = {"train": state.task.train, "collate": state.task.collate} if state.config.workers else {}
+    in_workers = {id(place.owner) for place in HiddenState(state, data).walk.places}
     hidden, first = HiddenState(state), _first_losses(state)
     for place in hidden.changed():
         if place.put is None or place.mark is not None:
             return False  # It cannot be put back, so the second pass would show nothing.
-        if not (state.config.workers and place.origin.path.startswith(("train", "collate"))):
+        if id(place.owner) not in in_workers:
             place.undo()
     return _differ(first, _first_losses(state), state)
 

@@ -1,4 +1,4 @@
-"""Jobs that run side by side, each with GPUs and cores of its own, and what a CPU can show of the GPU paths."""
+"""Jobs that run side by side with GPUs and cores of their own, and what a CPU can show of the GPU paths."""
 
 import json
 import os
@@ -40,7 +40,8 @@ WORDS = ("-m", "task=mine", "batch_size=4", "steps=6", "baselines=[]")
 
 
 @pytest.mark.parametrize(
-    ("listed", "gpus"), [("", []), ("2, 0", ["2", "0"]), ("1,-1,2", ["1"]), ("GPU-8a,MIG-b", ["GPU-8a", "MIG-b"])]
+    ("listed", "gpus"),
+    [("", []), ("2, 0", ["2", "0"]), ("1,-1,2", ["1"]), ("GPU-8a,MIG-b", ["GPU-8a", "MIG-b"])],
 )
 def test_the_visible_gpus_are_read_as_cuda_reads_them(listed, gpus, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
@@ -59,7 +60,12 @@ def test_slots_divide_the_gpus_and_the_cores(monkeypatch):
 
 @forks
 def test_a_gpu_is_handed_on_as_its_job_ends(run, own, tmp_path, monkeypatch):
-    words = (own(TASK, task_mine="{_target_: mine.build, wait_for: 3}"), *WORDS, "seed=0,1,2,3", "device=auto")
+    words = (
+        own(TASK, task_mine="{_target_: mine.build, wait_for: 3}"),
+        *WORDS,
+        "seed=0,1,2,3",
+        "device=auto",
+    )
     in_turn = run(*words, "precision=bf16")
     for file in tmp_path.glob("seed?"):
         file.unlink()
@@ -112,7 +118,9 @@ def test_threads_sleep_only_where_a_core_is_taken(free, policy, monkeypatch):
     assert os.environ.get("OMP_WAIT_POLICY") == policy
 
 
-@pytest.mark.parametrize(("task", "threads"), [("tiny_text", 1), pytest.param("text", 2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("task", "threads"), [("tiny_text", 1), pytest.param("text", 2, marks=pytest.mark.slow)]
+)
 def test_only_a_small_model_trains_with_one_thread(task, threads, run, cores):
     cores(2)
     seen = set()
@@ -131,7 +139,9 @@ def test_a_workers_gpu_becomes_the_current_one(monkeypatch):
 
 def test_an_expanded_tensor_can_be_pinned(monkeypatch):
     # As torch pins: into new memory with the same strides
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda t: torch.empty_strided(t.shape, t.stride()).copy_(t))
+    monkeypatch.setattr(
+        torch.Tensor, "pin_memory", lambda t: torch.empty_strided(t.shape, t.stride()).copy_(t)
+    )
     monkeypatch.setattr(torch.Tensor, "to", lambda tensor, *_, **__: tensor)
     assert devices.upload(torch.arange(2.0).expand(3, 2), torch.device("cuda")).tolist() == [[0, 1]] * 3
 
@@ -149,7 +159,9 @@ def test_only_a_fused_adamw_may_be_captured(fused, run, mine, monkeypatch):
 
 def test_a_failed_capture_is_named_and_followed_by_one_that_succeeds(monkeypatch, capsys):
     captures = []
-    cuda = SimpleNamespace(Stream=str, CUDAGraph=object, current_stream=str, stream=nullcontext, device=nullcontext)
+    cuda = SimpleNamespace(
+        Stream=str, CUDAGraph=object, current_stream=str, stream=nullcontext, device=nullcontext
+    )
     cuda.graph = lambda graph, stream: nullcontext(captures.append(graph))
     monkeypatch.setattr(graphs, "torch", SimpleNamespace(cuda=cuda, empty=torch.empty, zeros=torch.zeros))
 

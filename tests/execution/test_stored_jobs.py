@@ -1,4 +1,4 @@
-"""A resumed job equals the unbroken one, or is refused: under hidden state, and after the task was changed."""
+"""A resumed job equals the unbroken one, or is refused: under hidden state, and after a change of the task."""
 
 import importlib
 import json
@@ -45,7 +45,7 @@ def build():
     # BUILD
     return lrexp.Task(Net(), Rows(labels), Rows([0, 1] * 24), F.cross_entropy, **keys)
 """
-WORDS = ("task=mine", "batch_size=8", "baselines=[]", "steps=12", "lr=0.03")
+WORDS = ("task=mine", "batch_size=8", "baselines=[]", "steps=12")
 NOISY = """
     def collate(rows):
         points, labels = torch.utils.data.default_collate(rows)
@@ -188,7 +188,7 @@ def test_a_single_run_is_refused_after_a_correction(lines, is_older, run, task):
     ],
 )
 def test_a_resumed_sweep_equals_a_fresh_one_after_a_correction(lines, words, run, task):
-    old = run("-m", *task(), "seed=0,1", *words.replace("older", "").split())
+    old = run("-m", *task(), "seed=0,1", "lr=0.03", *words.replace("older", "").split())
     if words == "older":
         as_stored_without_records(old.path)
     fresh = run("-m", *task(**lines), "seed=0,1", "lr=0.03,0.01")
@@ -254,7 +254,10 @@ def test_a_data_file_that_changes_between_jobs_prevents_sharing(is_lazy, run, ta
 
 STATELESS = [
     {"init": "self.first.register_forward_hook(lambda module, given, out: 2 * out)"},
-    {"init": "self.scales = [0.5, {'gain': 2.0}]", "forward": "x = x * self.scales[0] * self.scales[1]['gain']"},
+    {
+        "init": "self.scales = [0.5, {'gain': 2.0}]",
+        "forward": "x = x * self.scales[0] * self.scales[1]['gain']",
+    },
     {"init": "self.mask = torch.arange(8) % 2", "forward": "import math; x = x * self.mask * math.pi"},
     {"forward": "x = x * float(np.sqrt(2))"},
 ]
@@ -274,15 +277,16 @@ def test_a_task_without_state_is_stacked(lines, run, task):
     [
         ({"init": "self.view = self.first.bias.detach()", "forward": "x = x + self.view"}, "own references"),
         ({"forward": "x.requires_grad and x.register_hook(lambda g: g.clamp(-9, 9))"}, "Net.forward uses ."),
-        # Only the steps from the second batch on would show it.
-        ({"init": "self.limit = 9 + torch.rand(()).item()", "forward": "x = x.clamp(max=self.limit)"}, "no job"),
+        # The limit differs by seed, and no early batch reaches it.
         (
-            {"forward": "if not self.training and len(x) == 8 and x[0].shape and self.late(): pass"},
-            "model.calls may change",
+            {"init": "self.limit = 9 + torch.rand(()).item()", "forward": "x = x.clamp(max=self.limit)"},
+            "no job",
         ),
+        ({"forward": "self.training or self.late()"}, "model.calls may change"),
     ],
 )
 def test_what_a_first_batch_does_not_show_keeps_jobs_apart(lines, reason, run, task):
     code = TASK.replace("    def forward", "    def late(self):\n        self.calls = 1\n    def forward")
-    notes = run("-m", *task(code, **lines), "seed=0,1").err
+    swept = "seed=0,1" if reason == "no job" else "lr=0.01,0.02"
+    notes = run("-m", *task(code, **lines), swept).err
     assert "Not stacked: jobs 0-1" in notes and reason in notes

@@ -65,8 +65,8 @@ class HiddenState:
             except TypeError:
                 unsaved.append(place)
         # A flag may say that an unsaved attribute beside it has been set up.
-        owners = {id(place.owner) for place in unsaved}
-        unsaved += [place for place, value in saved.items() if value is True and id(place.owner) in owners]
+        owners = set(map(_owner, unsaved))
+        unsaved += [place for place, value in saved.items() if value is True and _owner(place) in owners]
         return {
             "values": {_key(place): value for place, value in saved.items() if place not in unsaved},
             "unsaved": list(map(_key, unsaved)),
@@ -140,6 +140,10 @@ def name_of(place: Place) -> str:
     if key is None or type(key) not in SCALARS:
         return path
     return f"{path.removesuffix('__dict__')}{key}" if path.endswith(".__dict__") else f"{path}[{key!r}]"
+
+
+def _owner(place: Place) -> str:
+    return place.origin.path.rpartition(".")[0]
 
 
 def _key(place: Place) -> str:

@@ -165,6 +165,7 @@ class Walk:
                 elif is_module and name == "_modules":
                     for child in each:
                         self._follow(places.entry(origin.at(f".{child}"), each, child))
+                    self._add(places.new_entries(origin.at("._modules"), each))
                 elif not (name in ("state", "param_groups") and isinstance(value, Optimizer)):
                     self._follow(places.entry(origin.at(f".{name}"), table, name))
             if no_hooks:  # as one place, because every module has a dozen such tables
