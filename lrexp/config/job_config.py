@@ -89,11 +89,13 @@ class JobConfig:
 
         return BuildCache()
 
-    def state_without_weights(self, prepared: "PreparedTask", stand_in: Callable[[Any], Any]) -> "TrainState":
+    def state_without_weights(
+        self, spec: JobSpec, prepared: "PreparedTask", stand_in: Callable[[Any], Any]
+    ) -> "TrainState":
         """The job's state at step 0, for tracing its rates. `stand_in` replaces each weight."""
         from lrexp.config.prepare import state_without_weights
 
-        return state_without_weights(self.cfg, self.run_config(), prepared, stand_in)
+        return state_without_weights(self.cfg, self.run_config(), spec, prepared, stand_in)
 
     def optimizer_keys(self, state: "TrainState") -> str:
         """The optimizer's keys, resolved for a run of this state's length."""

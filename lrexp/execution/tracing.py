@@ -55,7 +55,7 @@ def require_plain_scheduler(job: TaskJob, state: TrainState) -> None:
 def _copy_of(job: TaskJob, state: TrainState) -> TrainState:
     """The job's state for this one's task, with a scheduler that may be used up, and no weights."""
     with weights_unread():
-        return job.config.state_without_weights(state.prepared, stand_in)
+        return job.config.state_without_weights(job.spec, state.prepared, stand_in)
 
 
 def _of_group(group: Group) -> tuple[float, float, float]:

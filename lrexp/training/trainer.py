@@ -215,9 +215,7 @@ class Trainer:
             self._save(CHECKPOINT)
         # Last, so that this validation cannot change a task that keeps state
         if result.status == "done" and self._scores_untrained:
-            untrained, guessing = state.prepared.untrained_scores(
-                state.config.batch_size, state.config.workers
-            )
+            untrained, guessing = state.prepared.untrained_scores(state.config.val_rows, state.config.workers)
             self.spec = replace(self.spec, untrained=untrained, guessing=guessing)
             self.folder.write_spec(self.spec)
         self._write(result, time_share)
@@ -239,7 +237,7 @@ class Trainer:
         """The validation scores of the weights as they are now."""
         state = self.state
         with eval_weights(state):
-            return state.prepared.evaluate(state.config.batch_size, state.config.workers)
+            return state.prepared.evaluate(state.config.val_rows, state.config.workers)
 
     def _evaluate(self) -> dict[str, float]:
         history, scores = self.state.history, self.scores()
