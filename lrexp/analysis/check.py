@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lrexp import formats
-from lrexp.analysis.config_rules import config_faults
+from lrexp.analysis.config_rules import as_stated, config_faults
 from lrexp.analysis.end_rules import end_faults, growth_of
 from lrexp.analysis.expectations import Expected, contradicted, unmet
 from lrexp.analysis.false_start import without_false_start
@@ -15,7 +15,7 @@ from lrexp.analysis.plan_rules import plan_faults
 from lrexp.analysis.precisions import with_one_precision
 from lrexp.analysis.progress import progress
 from lrexp.analysis.rules import TOO_FEW, Finding, FittedRun, curve_faults, too_few_points
-from lrexp.trace import RateLog, TracedConfig
+from lrexp.trace import RateLog
 
 SEVERITIES = ("error", "warning", "note")
 
@@ -98,9 +98,7 @@ def _fitted(log: RateLog, partial: bool) -> FittedRun:
     elif fit is None and piecewise is not None and not piecewise.breakpoints:
         shape = (decay_under_warmup if log.warms_up_within_epochs else coarse_decay)(piecewise.first.points)
         fit = None if shape is None else Fit(shape, None, None, None, None, piecewise.first)
-    if fit is not None and fit.warmup is not None and isinstance(log, TracedConfig):
-        near = log.stated_warmup is not None and abs(log.stated_warmup - fit.warmup) <= 1
-        fit = replace(fit, warmup=log.stated_warmup) if near else fit
+    fit = as_stated(log, fit, piecewise)
     run = FittedRun(log, piecewise, fit, progress(log), partial)
     return replace(run, log=replace(log, range_test=True)) if growth_of(run) == "range test" else run
 

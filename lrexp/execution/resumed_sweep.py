@@ -10,7 +10,7 @@ from typing import Any
 from lrexp.errors import InputError
 from lrexp.execution.plan import TO_RESUME, TO_REUSE, alike
 from lrexp.store.records import JobSpec
-from lrexp.store.run_folder import CHECKPOINT, RunFolder
+from lrexp.store.run_folder import CHECKPOINT, TRACE, RunFolder
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep, jobs_of
 
 
@@ -58,7 +58,8 @@ class ResumedSweep:
             if old is None or old.result().status not in ("done", "diverged"):
                 return None
             keys = {alike(self.with_defaults(each).leaves(), TO_REUSE) for each in (old.spec(), spec)}
-            old.table(), old.notes(), old.traced_baselines()
+            if old.has(TRACE) or not spec.program:  # A program that is not PyTorch leaves no trace.
+                old.table(), old.notes(), old.traced_baselines()
         except InputError:
             return None
         return old if len(keys) == 1 else None

@@ -5,7 +5,7 @@ from lrexp.analysis.fitting.fit import Fit
 from lrexp.analysis.plural import pluralize
 from lrexp.analysis.rules import Finding
 from lrexp.store.commands import command_line
-from lrexp.trace import RateLog
+from lrexp.trace import RateLog, TracedConfig
 from lrexp.translation import percent, reproduction
 from lrexp.translation.targets.lrexp import overrides
 
@@ -90,7 +90,7 @@ def caveats(found: Check) -> list[str]:
             notes.append(
                 f"So little of the decay shows that it may also be {' or '.join(decay.alternatives)}."
             )
-        if decay is not None and decay.match.lag:
+        if decay is not None and decay.match.lag and not isinstance(found.log, TracedConfig):
             notes.append(
                 "The fit is close but not exact, as where fp16 skips updates, or rates are averaged."
             )
