@@ -1,4 +1,4 @@
-"""A resumed job equals the unbroken one, or is refused: under hidden state, and after a change of the task."""
+"""A resumed job equals the unbroken one, or is refused: with hidden state, or after a change of the task."""
 
 import importlib
 import json
