@@ -115,6 +115,16 @@ def test_hugging_faces_lines_take_their_steps_from_the_bar_of_training(saved):
     assert log.metrics["eval_loss"].values.tolist() == list(range(25, 200, 25))
 
 
+def test_a_bar_that_lags_gives_its_step_below_the_line(saved):
+    bar = "\r 10%|█    | {}/500 [00:01<00:02]"
+    text = "".join(
+        f"{bar.format(step - step * step % 7)}\r{{'loss': '2', 'learning_rate': '{lr}', 'epoch': '{step}'}}\n"
+        + bar.format(step)
+        for step, lr in zip(range(10, 130, 10), RATES, strict=True)
+    )
+    assert read(saved(text)).steps.tolist() == list(range(9, 129, 10))
+
+
 def test_the_losses_of_training_and_of_validation_are_kept_apart(saved):
     text = "".join(f"Epoch {e}: loss {9 - e} lr 0.1\n * Test: Loss {e}.5 Acc@1 7{e}\n" for e in range(1, 4))
     assert load(saved(text)).metrics == {}

@@ -85,6 +85,7 @@ def test_the_last_value_is_the_last_that_was_printed(saved):
     "text",
     [
         "epoch,step,train_loss,val_loss\n0,9,2,\n0,9,,0.5\n1,19,1,\n1,19,,0.25\n",
+        "step,val_loss\n9,0.5%\n19,\"tensor(0.25, device='cuda:0')\"\n",
         "step\tval_loss\n9\t0.5\n19\t0.25\n",
         "  step   val_loss\n  9   0.5\n  19   0.25\n",
         '{"step": 9, "val_loss": 0.5}\n{"step": 19, "val_loss": 0.25}\n',

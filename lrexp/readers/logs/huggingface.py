@@ -32,6 +32,7 @@ Release = tuple[int, int]
 class TrainerNumbering(Numbering):
     """Updates count from 1. A row has the rate that was used, or before transformers 4.51 the next one."""
 
+    epoch_ends: bool = True
     # The releases that may have written the log, as far as it shows that by other means than its rates
     oldest: Release = (0, 0)
     newest: Release = (999, 0)

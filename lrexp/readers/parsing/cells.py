@@ -1,6 +1,7 @@
 """Turns the cells of a column into numbers, a batch at a time."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -64,7 +65,13 @@ class Column:
 
     def normalize(self, cell: str, where: Where, row: int) -> str:
         """The cell as Python writes a number, or an empty string for a blank."""
-        text = cell.strip().lstrip("'").replace(",", ".").replace("\N{MINUS SIGN}", "-")
+        text = (
+            unicodedata.normalize("NFKC", cell)
+            .strip()
+            .lstrip("'")
+            .replace(",", ".")
+            .replace("\N{MINUS SIGN}", "-")
+        )
         try:
             float(text)
         except ValueError:
@@ -121,6 +128,9 @@ class StepColumn(Column):
 
 class LooseColumn(Column):
     """A column that no rate depends on, such as the loss. A cell that is no number counts as blank."""
+
+    def normalize(self, cell: str, where: Where, row: int) -> str:
+        return super().normalize(re.sub(r"%|tensor\(|, device=.*|, grad_fn=.*|\)", "", cell), where, row)
 
     def non_number(self, cell: str, place: str) -> str:
         return ""

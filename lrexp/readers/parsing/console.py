@@ -89,6 +89,12 @@ class _Counts:
         return int(np.sum(self.values[1:] > self.values[:-1]))
 
     @property
+    def even_rises(self) -> int:
+        """How often it rises by its commonest amount."""
+        changes = np.diff(self.values)
+        return int(np.unique(changes[changes > 0], return_counts=True)[1].max(initial=0))
+
+    @property
     def falls(self) -> int:
         return int(np.sum(self.values[1:] < self.values[:-1]))
 
@@ -166,6 +172,8 @@ def _rate_lines(text: str, column: str | None) -> Scanned[_RateFields]:
         step, epoch = fields.counts(line)
         if len(set(SETTINGS.findall(line.pattern))) >= (3 if step or epoch else 1):
             return _RateFields((), None, None, None)
+        if epoch and "{'loss': " in line.pattern:  # Hugging Face's epoch is a fraction, even as `1`.
+            epoch = epoch._replace(is_whole=False)
         name = rates[0][0]
         before = line.pattern[: line.pattern.find(pattern_of(name))]
         # Without a counter, only the word before the rate tells a progress line from a setting.
@@ -262,12 +270,17 @@ def _count_fields(pattern: re.Pattern[str], line: Line) -> tuple[Hashable, Count
 
 
 def _before_and_after(starts: Steps, lines: Scanned[tuple[Hashable, Count]]) -> Iterator[_Counts]:
-    """Yields the count before each of the lines, and then, if the last has one after it, that one."""
+    """Yields the count before each of the lines, or the one after it where that may be the line's."""
     counts = _Counts.of(lines, lambda each: each[1])
     places = np.searchsorted(lines.starts, starts, side="right")
-    yield counts.at(places - 1)
+    before, after = counts.at(places - 1), counts.at(places)
+    # A progress bar lags behind fast steps, and is drawn anew below each line that is printed through it.
+    if after.even_rises > 1.1 * before.even_rises + 2:
+        yield after
+        return
+    yield before
     if places[0] == 0 and places[-1] < len(lines):
-        yield counts.at(places)
+        yield after
 
 
 def _read_progress(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from lrexp.errors import InputError
 from lrexp.readers.parsing.cells import Column, LooseColumn, Numbers, Where
 from lrexp.readers.parsing.log_table import LogTable
 from lrexp.readers.parsing.names import is_counter, is_rate, numbers_rows, short_name
@@ -38,6 +39,8 @@ def run_tables(table: LogTable) -> dict[str, LogTable]:
     if any(map(is_rate, table.names)) and not any(map(is_rate, set(cells[key]))):
         return {}  # a column of rates, beside one that happens to be named `value`
     used = np.flatnonzero(cells[key] != "")
+    if not len(used):
+        raise InputError(f"it has no rows with a {key}")
     varied = [name for name in runs if len(set(cells[name][used])) > 1]
     ids = [name for name in varied if short_name(name) in RUN_NAMES[:2]][:1] or varied or runs[:1]
     names = list(map("-".join, zip(*(cells[name][used] for name in ids), strict=True))) or [""] * len(used)

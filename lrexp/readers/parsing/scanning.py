@@ -60,9 +60,9 @@ class Line:
         return self._answer(lambda start: text[start + first : start + end]).lower()
 
     def is_at_most(self, count: Span, limit: Span) -> bool:
-        """True if one whole number in the line is no larger than another."""
+        """True if one whole number in the line has fewer digits than another, or is no larger."""
         text, (a, b), (c, d) = self._text, count, limit
-        return self._answer(
+        return b - a < d - c or self._answer(
             lambda start: int(text[start + a : start + b]) <= int(text[start + c : start + d])
         )
 
