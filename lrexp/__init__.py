@@ -24,6 +24,7 @@ __all__ = [
     "Step",
     "Task",
     "Trace",
+    "check",
     "compare",
     "for_lightning",
     "plot",
@@ -32,13 +33,15 @@ __all__ = [
     "register",
     "sweep",
     "translate",
+    "watch",
 ]
 
 if TYPE_CHECKING:
     from lrexp.analysis.compare import compare
-    from lrexp.api import sweep, translate
+    from lrexp.api import check, sweep, translate
     from lrexp.config.lightning import for_lightning
     from lrexp.config.register import register
+    from lrexp.programs.in_process import watch
     from lrexp.report.figures import plot
     from lrexp.schedulers import (
         WSD,
@@ -63,6 +66,7 @@ else:
         **dict.fromkeys(("OneCycle", "Phases", "Polynomial", "RangeTest", "Restarts", "Step"), "schedulers"),
         "Task": "tasks.task",
         "Trace": "trace",
+        "check": "api",
         "compare": "analysis.compare",
         "for_lightning": "config.lightning",
         "plot": "report.figures",
@@ -70,6 +74,7 @@ else:
         "translate": "api",
         "record": "stepping.recording",
         "register": "config.register",
+        "watch": "programs.in_process",
     }
 
     def __getattr__(name: str) -> object:
