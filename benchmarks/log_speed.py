@@ -112,8 +112,8 @@ def compare(folder: Path, rows: int, repeats: int, only_printed: bool) -> bool:
         size = log.stat().st_size
         print(
             f"{name}: {rows:,} ({size / 1e6:.0f} MB) take {seconds:.2f} s, {seconds / as_csv:.1f} times the "
-            f"{as_csv:.2f} s of the same rows as CSV, and {memory / size:.1f} times the file's size in memory. "
-            f"Against a tenth of the lines: {seconds / tenth:.1f} times the time."
+            f"{as_csv:.2f} s of the same rows as CSV, and {memory / size:.1f} times the file's size in "
+            f"memory. Against a tenth of the lines: {seconds / tenth:.1f} times the time."
         )
         met &= seconds <= min(MOST_AGAINST_CSV * as_csv, MOST_GROWTH * tenth) and memory <= MOST_MEMORY * size
     if only_printed:

@@ -94,7 +94,7 @@ def table_metrics(table: LogTable) -> MetricLog:
     metrics = metric_series(counts, {name: numbers[name] for name in names}, validation)
     if not metrics:
         return log
-    stated = [] if total is None else numbers[total].values[numbers[total].present][-1:]
+    stated = np.empty(0) if total is None else numbers[total].values[numbers[total].present][-1:]
     length = next((int(x) for x in stated if counts[-1] <= x <= MAX_STEP), None)
     done = int(counts[-1]) + int(counts[0] == 0 and counts[-1] != length)
     return replace(log, metrics=metrics, done=done, length=length)

@@ -118,8 +118,8 @@ def test_hugging_faces_lines_take_their_steps_from_the_bar_of_training(saved):
 def test_a_bar_that_lags_gives_its_step_below_the_line(saved):
     bar = "\r 10%|█    | {}/500 [00:01<00:02]"
     text = "".join(
-        f"{bar.format(step - step * step % 7)}\r{{'loss': '2', 'learning_rate': '{lr}', 'epoch': '{step}'}}\n"
-        + bar.format(step)
+        f"{bar.format(step - step * step % 7)}\r   \r"
+        f"{{'loss': '2', 'learning_rate': '{lr}', 'epoch': '{step}'}}\n" + bar.format(step)
         for step, lr in zip(range(10, 130, 10), RATES, strict=True)
     )
     assert read(saved(text)).steps.tolist() == list(range(9, 129, 10))

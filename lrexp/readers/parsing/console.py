@@ -89,12 +89,6 @@ class _Counts:
         return int(np.sum(self.values[1:] > self.values[:-1]))
 
     @property
-    def even_rises(self) -> int:
-        """How often it rises by its commonest amount."""
-        changes = np.diff(self.values)
-        return int(np.unique(changes[changes > 0], return_counts=True)[1].max(initial=0))
-
-    @property
     def falls(self) -> int:
         return int(np.sum(self.values[1:] < self.values[:-1]))
 
@@ -273,14 +267,27 @@ def _before_and_after(starts: Steps, lines: Scanned[tuple[Hashable, Count]]) -> 
     """Yields the count before each of the lines, or the one after it where that may be the line's."""
     counts = _Counts.of(lines, lambda each: each[1])
     places = np.searchsorted(lines.starts, starts, side="right")
-    before, after = counts.at(places - 1), counts.at(places)
-    # A progress bar lags behind fast steps, and is drawn anew below each line that is printed through it.
-    if after.even_rises > 1.1 * before.even_rises + 2:
-        yield after
-        return
-    yield before
-    if places[0] == 0 and places[-1] < len(lines):
-        yield after
+    some = slice(None, None, len(starts) // 20 + 1)
+    pairs = zip(starts[some], np.append(lines.starts, 0)[places[some]], strict=True)
+    is_redrawn = np.mean([_is_redrawn(lines.text, *pair) for pair in pairs]) > 0.5
+    if not is_redrawn:
+        yield counts.at(places - 1)
+    if is_redrawn or (places[0] == 0 and places[-1] < len(lines)):
+        yield counts.at(places)
+
+
+def _is_redrawn(text: str, start: int, bar: int) -> bool:
+    """True if tqdm has wiped its bar for the line at `start`, and drawn it anew at `bar`, right below.
+
+    The bar above may be stale, because tqdm draws it at most ten times a second.
+    """
+    below = text[start : min(bar, start + 10_000)].partition("\n")
+    return (
+        text.endswith("  \n", 0, start)
+        and bool(below[1])
+        and not below[2].strip()
+        and text.find("%|", bar, bar + 200) > 0
+    )
 
 
 def _read_progress(
@@ -361,7 +368,7 @@ def _measured(lines: Scanned[_MetricFields], name: str) -> Numbers:
 
 def _names(lines: Scanned[Any], named: Callable[[Any], Sequence[tuple[str, object]]]) -> dict[str, None]:
     """The names of the lines' rates or metrics, in the order in which they first appear."""
-    forms = np.flatnonzero(np.bincount(lines.forms))
+    forms = np.flatnonzero(np.bincount(lines.forms)).tolist()
     return dict.fromkeys(name for form in forms for name, _ in named(lines.fields[form]))
 
 

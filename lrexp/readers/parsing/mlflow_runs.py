@@ -188,8 +188,8 @@ def _connection(path: Path) -> Iterator[sqlite3.Connection]:
     if journals:
         # SQLite has to write in order to apply what a crash or a running job has left in a journal.
         with tempfile.TemporaryDirectory() as folder:
-            for file in (path, *journals):
-                shutil.copyfile(file, Path(folder, file.name))
+            for each in (path, *journals):
+                shutil.copyfile(each, Path(folder, each.name))
             with closing(sqlite3.connect(Path(folder, path.name))) as connection:
                 yield connection
         return

@@ -91,9 +91,9 @@ class Scanned(Generic[Fields]):
 
     def each(self, of: Callable[[Fields], object], dtype: type) -> Any:
         """An array with what `of` gives for the fields of each line."""
-        used = np.flatnonzero(np.bincount(self.forms))
-        found = np.array([of(self.fields[form]) for form in used], dtype=dtype)
-        table = np.zeros((len(self.fields), *found.shape[1:]), dtype=dtype)
+        used = np.flatnonzero(np.bincount(self.forms)).tolist()
+        found: Any = np.array([of(self.fields[form]) for form in used], dtype=dtype)
+        table: Any = np.zeros((len(self.fields), *found.shape[1:]), dtype=dtype)
         table[used] = found
         return table[self.forms]
 
