@@ -2,7 +2,7 @@
 
 Each folder has an `expected.json`, which lists objects with the keys `file`, `faults` (rules) and, if it is
 labelled, `shape` and `also_ok` (other shapes that describe the points). The shape `other` is none of lrexp's,
-and `plateau` is `step`. A faulty log is found if it gets a warning or an error, and a healthy one must get none.
+and `plateau` is `step`. A faulty log should get a warning or an error, and a healthy one none.
 """
 
 import argparse

@@ -24,6 +24,9 @@ SCHEDULER_KEY = re.compile(
 OTHER_SCHEDULER = re.compile(r"noise|diffus|sampl|beta|ema|mask|warm|momentum|decay\.")
 # Those that fall from the first step after the warm-up. A step decay's first drop may lie beyond the run.
 DECAY_NAME = re.compile(r"cos|poly|expo|one_?cycle|inverse_s|noam|warmupdecay|linear(?!lr|.?warm)")
+COSINE_SWITCH = re.compile(r"(?:^|\.)(?:use_)?cos(?:ine)?_(?:lr|decay|annealing)$")
+# The epoch of a step decay's first drop
+MILESTONE_KEY = re.compile(r"(?:^|\.)(?:lr_)?(?:milestones|step_size|decay_epochs?)$|(?:^|\.)lr_steps?$")
 FLOOR_KEY = re.compile(r"(?:min_lr|lr_min|eta_min|lr_end|min_learning_rate)$")
 SCHEDULER_SWITCH = re.compile(r"(?:^|\.)(?:use_|enable_)(?:lr_)?sched(?:uler)?$|(?:^|\.)decay_lr$")
 
@@ -34,7 +37,12 @@ def plan_faults(run: FittedRun) -> Iterator[Finding]:
     if run.fit and run.fit.shape == "constant" and run.piecewise and not run.piecewise.breakpoints:
         yield _contradicts_config(run) or _no_decay(run)
     yield from _cut_off(run)
-    if run.progress.short and (run.progress.share or 0) < FAR_SHORT and not run.partial:
+    if (
+        run.progress.short
+        and (run.progress.share or 0) < FAR_SHORT
+        and not run.partial
+        and not run.log.range_test
+    ):
         message = f"The log ends after {run.progress.words}. The run stopped early, or is still going."
         yield Finding("stopped-early", None, message)
 
@@ -113,11 +121,23 @@ def _named_decay(run: FittedRun) -> str | None:
             return None
         if FLOOR_KEY.search(name) and run.points and values.as_float(text) >= 0.9 * run.points.scale:
             return None
-        if SCHEDULER_KEY.search(name) and not OTHER_SCHEDULER.search(name):
-            if not DECAY_NAME.search(text) or re.search(r"const|plateau| \| ", text):
+        if COSINE_SWITCH.search(name) and text == "true":
+            named.append(f"{key}={value}")
+        elif SCHEDULER_KEY.search(name) and not OTHER_SCHEDULER.search(name):
+            decays = DECAY_NAME.search(text) or ("step" in text and _passed_milestone(run))
+            if not decays or re.search(r"const|plateau| \| ", text):
                 return None
             named.append(f"{key}={value}")
     return named[0] if named else None
+
+
+def _passed_milestone(run: FittedRun) -> bool:
+    """Whether the log goes on for some epochs past the first drop that each of its arguments states."""
+    log, arguments = run.log, run.log.stated.arguments.items()
+    epochs = log.done if log.unit == "epoch" else log.stated.epoch or 0
+    firsts = [re.search(r"[\d.]+", value) for key, value in arguments if MILESTONE_KEY.search(key.lower())]
+    drops = not any(key.lower().endswith("gamma") and values.as_float(value) == 1 for key, value in arguments)
+    return drops and bool(firsts) and all(x and 1 <= values.as_float(x[0]) < epochs - 2 for x in firsts)
 
 
 def _no_decay(run: FittedRun) -> Finding:

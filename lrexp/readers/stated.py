@@ -191,7 +191,7 @@ def _with_progress(log: RateLog, tail: str) -> Stated:
     rows = [lines[number] for number, _ in rated]
     after = "" if log.holds_other_runs else "\n".join(lines[rated[-1][0] :])
     epoch = EPOCH.search(rows[-1]) or EPOCH.search("\n".join(lines[max(rated[-1][0] - 3, 0) : rated[-1][0]]))
-    rows_left = _rows_left(rows)
+    rows_left = _rows_left(rows, log.unit == "epoch" or log.steps_per_epoch is not None)
     return replace(
         log.stated,
         epoch=log.stated.epoch if epoch is None else float(epoch[1]),
@@ -200,14 +200,16 @@ def _with_progress(log: RateLog, tail: str) -> Stated:
     )
 
 
-def _rows_left(rows: list[str]) -> float | None:
+def _rows_left(rows: list[str], has_epochs: bool) -> float | None:
     """How many more rows the last ETA has time for. None without one, or if it is only an epoch's."""
     etas = [(_seconds(eta), EPOCH.search(row)) for row in rows[-500:] if (eta := ETA.search(row))]
     if len(etas) < 2:
         return None
     seconds = [each for each, _ in etas]
     epochs = [epoch and float(epoch[1]) for _, epoch in etas]
-    if epochs[-1] is not None and all(epoch is None or epoch.is_integer() for epoch in epochs):
+    if (has_epochs or epochs[-1] is not None) and all(
+        epoch is None or epoch.is_integer() for epoch in epochs
+    ):
         # A run's ETA goes on falling where an epoch begins, and an epoch's starts again.
         starts = [i for i in range(1, len(etas)) if epochs[i] != epochs[i - 1]]
         if not starts or 2 * sum(seconds[i] > 2 * seconds[i - 1] for i in starts) >= len(starts):

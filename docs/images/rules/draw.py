@@ -30,6 +30,14 @@ PICTURES = {
     "warmup-replay": (cosine(STEPS % 110), HEALTHY),
     "stuck-in-warmup": (STEPS // 25 / 20, HEALTHY),
     "ends-early": (cosine(np.minimum(2 * STEPS, 200)), HEALTHY),
+    "frozen": (cosine(np.minimum(STEPS, 90)), HEALTHY),
+    "collapse": (0.85 ** np.maximum(STEPS - 20, 0), 0.99 ** np.maximum(STEPS - 20, 0)),
+    "runaway": (1.03 ** (STEPS - 199), 0.3 * 0.97**STEPS),
+    "cliff": (
+        np.where(STEPS < 80, STEPS / 80, (1 + np.cos(np.pi * STEPS / 200)) / 2),
+        cosine(STEPS, warmup=80),
+    ),
+    "cut-off": (cosine(STEPS, 600), HEALTHY),
     "no-decay": (np.minimum(STEPS / 20, 1), HEALTHY),
     "zero-start": (SHORT, np.where(STEPS[:12] < 4, 0.2 + 0.8 * SHORT, SHORT)),
     "wrong-shape": (np.minimum(STEPS / 20, 1) * 0.1 ** np.digitize(STEPS, [150, 175]), HEALTHY),
@@ -37,7 +45,7 @@ PICTURES = {
 
 for rule in PICTURES:
     faulty, healthy = PICTURES[rule]
-    log = RateLog("csv", Trace.from_start(faulty[None], None), ("lr",), len(faulty))
+    log = RateLog.of(Trace.from_start(faulty[None], len(faulty)))
     (finding,) = (each for each in check(log, "cosine").findings if each.rule == rule)
     with plot_settings():
         figure = Figure(figsize=(1.7, 0.8))
