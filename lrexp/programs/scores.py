@@ -66,8 +66,9 @@ def read_scores(output: Path, folder: Path, metric: str) -> Scores:
             if not is_named:  # It wins over another loss that stood in for it, such as a test loss.
                 values.pop(metric, None)
             is_named = True
+        scores = {name if name == metric else _as_typed(name): score for name, score in scores.items()}
         values |= {name: score for name, score in scores.items() if _adds_to(values, name, score)}
-        names |= dict.fromkeys(map(_as_typed, scores))
+        names |= dict.fromkeys(scores)
         diverged = diverged or has_diverged(replace(log, metrics=plain))
     return Scores(values, list(names), diverged)
 
