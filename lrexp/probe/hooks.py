@@ -12,14 +12,14 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from . import FAILED, SETTINGS
+from .compiling import keep_hooks_under_compile, uncompiled
 from .optimizers import Track, Tracks, find_start, fingerprint, note_save, own_rate, share_weights
 from .patches import Listener, Patches, watched_instances
 from .review import Reviewer
@@ -68,7 +68,6 @@ class Probe:
         # Raised in the program before its next update. Only `lrexp.watch` sets it, to stop its block.
         self.interrupt: BaseException | None = None
         self._handles: list[Any] = []
-        self._has_dynamo = False
         self._begin_process()
         self._updates_before = 0
         self.reviewer = Reviewer(self)
@@ -100,7 +99,7 @@ class Probe:
     def hook(self) -> None:
         """Starts to follow the optimizers, their schedulers and their gradient scalers."""
         if not self._handles:
-            self._has_dynamo = bool(import_module("torch._dynamo"))
+            keep_hooks_under_compile()
             self._handles = [
                 register_optimizer_step_pre_hook(self._shield(self._before_step)),
                 register_optimizer_step_post_hook(self._shield(self._after_step)),
@@ -140,13 +139,14 @@ class Probe:
                     self._fail(error)
             return None
 
-        disable = torch._dynamo.disable if self._has_dynamo else torch._disable_dynamo
-        return cast(Listener, disable(shielded))
+        return uncompiled(shielded, self._fail)
 
     def _fail(self, error: Exception) -> None:
         """Leaves the program to itself from here on, and says so."""
         if _from_signal_handler(error):
             raise error
+        if not self.active:
+            return
         self.active = False
         for steps in self._running.values():
             for step in reversed(steps):
@@ -223,7 +223,7 @@ class Probe:
         steps = self._running.setdefault(threading.get_ident(), [])
         if steps and not _within_another_step():
             self._unwind(steps)
-        if steps and steps[0].in_parts:
+        elif steps and steps[0].in_parts:
             steps[0].wraps = True
             steps.append(Step(optimizer, None))
             return None
@@ -318,10 +318,13 @@ class Probe:
         track.last_update = self.tracks.updates
         track.attempts += 1
         track.updates += 1
-        rates = [group.get("lr") for group in optimizer.param_groups]
         # A fused optimizer is stepped despite an overflow, and then does nothing.
         overflow = getattr(optimizer, "found_inf", None)
-        if overflow is None and not self._waiting and all(type(rate) is float for rate in rates):
+        rates, plain = [], overflow is None and not self._waiting
+        for group in optimizer.param_groups:
+            rates.append(rate := group.get("lr"))
+            plain = plain and isinstance(rate, (float, int))
+        if plain:
             self.writer.rates(track.number, rates)
         else:
             self._record_tensors(track, rates, overflow)

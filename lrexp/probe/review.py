@@ -53,6 +53,8 @@ class Progress:
         self.from_start = from_start
         self.first_rates: list[float] | None = None
         self.varied = False
+        # Whether the rate has never changed, and no scheduler of its own has been stepped
+        self.stalled = True
         self.trainer: str | None = None
         # The track's steps when the run ends
         self.end: int | None = None
@@ -75,6 +77,9 @@ class Reviewer:
         self._patches: Patches = probe.patches
         self._histories: dict[int, History] = {}
         self._progress: weakref.WeakKeyDictionary[Track, Progress] = weakref.WeakKeyDictionary()
+        # The methods, by their scheduler's id, that are called after every update of a track. To save time,
+        # only the last calls before each review are noted.
+        self._resting: dict[tuple[int, str], Track] = {}
         self._epochs = Epochs()
         self._calls = 0
         self._modules = 0
@@ -114,20 +119,26 @@ class Reviewer:
 
     def _after_iter(self, loader: Any, args: Any, kwargs: Any, iterator: Any) -> None:
         self._epochs.begin(iterator)
-        if self._epochs.untold:
-            for track in self._progress:
+        for track, progress in self._progress.items():
+            # Epochs matter only while a scheduler may never be stepped.
+            if self._epochs.untold and progress.stalled:
                 track.next_review = 0
 
     def _after_init(self, scheduler: Any, *_: Any) -> None:
         key = id(scheduler)
         if key not in self._histories and optimizer_of(scheduler) is not None:
             self._wrap(type(scheduler))
+            for method in STEP_METHODS:  # of a scheduler that had this id before
+                self._resting.pop((key, method), None)
             with suppress(TypeError):  # a class with `__slots__`
                 self._histories[key] = History(
                     weakref.ref(scheduler, lambda _: self._histories.pop(key, None))
                 )
 
     def _after_step(self, method: str, scheduler: Any, args: Any, kwargs: Any, _: Any) -> None:
+        resting = self._resting.get((id(scheduler), method))
+        if resting is not None and resting.attempts < resting.next_review - FIRST_STEPS:
+            return
         # Only the program's own call counts: not a constructor's, a subclass's or a `SequentialLR`'s.
         if any(optimizer_of(outer) is not None for outer in watched_instances(skip=1)):
             return
@@ -170,6 +181,7 @@ class Reviewer:
         self.find_scheduler_classes()
         self._progress[track] = Progress(track.attempts - skipped, not track.resumed)
         track.next_review = 0
+        self._resting.clear()
         for history in list(self._histories.values()):
             if history.track is track:
                 history.track, history.calls = None, {}
@@ -180,14 +192,19 @@ class Reviewer:
         steps = track.attempts - progress.origin
         self._epochs.after_update()
         # Seldom in a long run, since a review waits for rates that are on an accelerator
-        wait = FIRST_STEPS - steps % FIRST_STEPS if steps < 1000 or not progress.varied else 500
-        track.next_review = track.attempts + (
-            1 if self._epochs.untold else QUIET_STEPS if steps == 1 else wait
+        interval = (
+            FIRST_STEPS if steps < 100 else 500 if progress.answered and not progress.stalled else PATIENCE
         )
-        if not writer.first_on_its_machine:
+        wait = interval - steps % interval
+        track.next_review = track.attempts + (
+            1 if self._epochs.untold and progress.stalled else QUIET_STEPS if steps == 1 else wait
+        )
+        if (self._probe.setter is not None or not writer.first_on_its_machine) and steps >= FIRST_STEPS:
             track.next_review = sys.maxsize
-            return
         histories = self._own_histories(track)
+        self._rest(track, histories)
+        if not writer.first_on_its_machine:
+            return
         self._describe(track, progress, histories)
         if self._probe.setter is not None:
             return
@@ -195,11 +212,21 @@ class Reviewer:
         rates = [float(group.get("lr") or 0) for group in track.optimizer().param_groups]
         progress.first_rates = progress.first_rates or rates
         progress.varied = progress.varied or rates != progress.first_rates
-        if steps >= QUIET_STEPS and not progress.varied and not any(each.calls for each in histories):
+        progress.stalled = not progress.varied and not any(each.calls for each in histories)
+        if steps >= QUIET_STEPS and progress.stalled:
             self._report_unstepped(track, progress, histories, not any(rates))
         if steps >= FIRST_STEPS and self._probe.settings.get("look_ahead"):
             self._look_ahead(track, progress, histories)
         progress.reviewed_at = self._tracks.updates
+
+    def _rest(self, track: Track, histories: list[History]) -> None:
+        for history in histories:
+            scheduler = history.scheduler()
+            for method, calls in history.calls.items():
+                if calls[0].after == track.attempts - len(calls) and len(calls) == calls.maxlen:
+                    self._resting.update(
+                        {(id(each), method): track for each in (scheduler, *parts_of(scheduler))}
+                    )
 
     def _own_histories(self, track: Track) -> list[History]:
         """Those of the track's schedulers that are for the program to step."""

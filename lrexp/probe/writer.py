@@ -39,7 +39,8 @@ class Writer:
         for rate in rates:
             following -= 1
             records += pack(optimizer, following, rate)
-        _write(self._rates, records)
+        if (written := self._rates.write(records)) < len(records):
+            _write(self._rates, records[written:])
 
     def close(self) -> None:
         self._events.close()

@@ -3,7 +3,8 @@
 import shutil
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple, replace
 
 from lrexp.analysis.check import Check, check
@@ -22,7 +23,26 @@ from lrexp.store.run_folder import TRACE
 from lrexp.trace import RateLog, Trace
 
 # Between two checks of a trace lie at least so many seconds, and so many times what the last one took.
-CHECK_SECONDS, CHECK_PAUSE = 0.1, 25
+CHECK_SECONDS, CHECK_PAUSE = 0.1, 40
+# The updates at the end of a long trace that are checked more often than the whole
+RECENT = 10_000
+
+
+class Pacer:
+    """Spaces checks by what they cost, so that they take a small share of a core."""
+
+    def __init__(self) -> None:
+        self._updates, self._next = 0, 0.0
+
+    def is_due(self, updates: int) -> bool:
+        return updates != self._updates and time.monotonic() >= self._next
+
+    @contextmanager
+    def timing(self, updates: int, rivals: int) -> Iterator[None]:
+        started = time.thread_time()
+        yield
+        pause = max(CHECK_SECONDS, (time.thread_time() - started) * CHECK_PAUSE * rivals)
+        self._updates, self._next = updates, time.monotonic() + pause
 
 
 class Judge:
@@ -41,7 +61,9 @@ class Judge:
         # The warnings and errors that have been printed
         self.faults: list[Finding] = []
         self._said: set[str] = set()
-        self._checked, self._next_check = 0, 0.0
+        self._whole, self._recent = Pacer(), Pacer()
+        # The rules that the recent updates broke when they were last looked at
+        self._suspected: set[str] = set()
 
     @property
     def prefix(self) -> str:
@@ -107,13 +129,24 @@ class Judge:
         """Checks the run so far, if that is due. `rivals` traces share the time for it."""
         watched = self.watched
         self.report(self.observed(exited=False))
-        if watched.done == self._checked or time.monotonic() < self._next_check or watched.follows_look_ahead:
+        if watched.follows_look_ahead:
             return
-        started = time.thread_time()
-        trace = replace(watched.trace(), length=self.length(ended=False))
-        self.report(self._check(self._log(trace, False, ()), partial=True).findings)
-        pause = max(CHECK_SECONDS, (time.thread_time() - started) * CHECK_PAUSE * rivals)
-        self._checked, self._next_check = watched.done, time.monotonic() + pause
+        urgent = watched.optimizer.rates.count > 2 * RECENT and self._recent_updates_look_faulty(rivals)
+        if urgent or self._whole.is_due(watched.done):
+            with self._whole.timing(watched.done, rivals):
+                trace = replace(watched.trace(), length=self.length(ended=False))
+                self.report(self._check(self._log(trace, False, ()), partial=True).findings)
+
+    def _recent_updates_look_faulty(self, rivals: int) -> bool:
+        """A long trace is checked seldom, so its end is looked at in between. Only the whole can confirm a fault."""
+        done = self.watched.done
+        if not self._recent.is_due(done):
+            return False
+        with self._recent.timing(done, rivals):
+            found = check(self._log(self.watched.since(done - RECENT), False, ()), partial=True)
+        rules = {each.rule for each in found.findings if each.severity != "note"}
+        new, self._suspected = rules - self._suspected - self._said - set(self._options.ignore), rules
+        return bool(new)
 
     def check_at_end(self, exited: bool, observed: Sequence[Finding]) -> Check:
         ended = self.has_ended(exited)
