@@ -94,9 +94,8 @@ def start_cost(folder: Path, rounds: int) -> None:
 
 def memory_growth(folder: Path, steps: int) -> None:
     _, early, late = run_program(folder, steps, watched=True)
-    print(
-        f"memory: the program grows by {(late - early) / 1e3:,.0f} kB from update {steps // 10:,} to {steps:,}"
-    )
+    grown = (late - early) / 1e3
+    print(f"memory: the program grows by {grown:,.0f} kB from update {steps // 10:,} to {steps:,}")
 
 
 class Timed(Printer):
@@ -142,8 +141,9 @@ def long_run(folder: Path, updates: int, seconds: float) -> None:
         "never" if printer.named is None else f"{printer.named - started - seconds / 2:.1f} s after it began"
     )
     print(
-        f"long: {updates:,} updates are read, written and checked in {backlog:.1f} s. From there on, at {PACE:,} a "
-        f"second, the watcher uses {busy / seconds:.1%} of a core, and names a rebound {delay}"
+        f"long: {updates:,} updates are read, written and checked in {backlog:.1f} s. From there on, at "
+        f"{PACE:,} a second, the watcher uses {busy / seconds:.1%} of a core, and names a "
+        f"rebound {delay}"
     )
 
 

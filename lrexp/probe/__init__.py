@@ -20,3 +20,6 @@ RATES = ".rates"
 FAILED = ".failed"
 # One group's rate at one update: the optimizer's number, how many of its groups follow, and the rate
 RECORD = "<iid"
+
+# An optimizer with fewer updates may only have been tried out, and yields to another of its size.
+TRIAL_UPDATES = 10

@@ -12,6 +12,7 @@ import signal
 import warnings
 from array import array
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +30,18 @@ class StepsOptimizer(Exception):
 
 
 def fork_look_ahead(
-    paces: Sequence[Pace], steps: range, path: Path, unwatch: Callable[[], None], report: Callable[..., None]
+    paces: Sequence[Pace],
+    steps: range,
+    path: Path,
+    unwatch: Callable[[], None],
+    report: Callable[..., None],
+    kept: int,
 ) -> int:
     """Starts a process that writes the rates which follow each of `steps` to `path`, and returns its id.
 
     That process first calls `unwatch`, and at last `report`: with nothing if all went well, with `why` if
-    the rates cannot be foreseen, or with the `error` that the scheduler raised.
+    the rates cannot be foreseen, or with the `error` that the scheduler raised. Of the open files, it
+    has only the descriptor `kept`.
     """
     on_host = _rates_on_host([each for pace in paces for each in (pace.scheduler, *parts_of(pace.scheduler))])
     # The program's handlers, which may save a checkpoint, must never run in the copy.
@@ -50,7 +57,7 @@ def fork_look_ahead(
     if pid:
         return pid
     try:
-        _detach()
+        _detach(kept)
         unwatch()
         register_optimizer_step_pre_hook(_refuse_step)
         for holder, key, _, copy in on_host:
@@ -60,12 +67,14 @@ def fork_look_ahead(
         os._exit(0)
 
 
-def _detach() -> None:
+def _detach(kept: int) -> None:
     gc.disable()  # No finalizer may remove the program's temporary files.
     warnings.simplefilter("ignore")
     nowhere = os.open(os.devnull, os.O_RDWR)
-    for stream in range(3):
-        os.dup2(nowhere, stream)
+    # It must write to none of the program's files, nor hold its pipes, ports and locks.
+    for descriptor in set(map(int, os.listdir("/dev/fd"))) - {kept}:  # noqa: PTH208
+        with suppress(OSError):
+            os.dup2(nowhere, descriptor)
     signal.set_wakeup_fd(-1)
     for number in signal.valid_signals():
         if callable(signal.getsignal(number)):

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from . import RELEASE
+from . import RELEASE, TRIAL_UPDATES
 from .epochs import Epochs
 from .look_ahead import fork_look_ahead
 from .optimizers import Track, Tracks
@@ -178,6 +178,8 @@ class Reviewer:
 
     def begin(self, track: Track, skipped: int) -> None:
         """Starts afresh on a track whose optimizer is making its first update."""
+        if track.number < 4:  # A class may have been defined since the optimizer was built.
+            self._modules = 0
         self.find_scheduler_classes()
         self._progress[track] = Progress(track.attempts - skipped, not track.resumed)
         track.next_review = 0
@@ -203,6 +205,9 @@ class Reviewer:
             track.next_review = sys.maxsize
         histories = self._own_histories(track)
         self._rest(track, histories)
+        lone = (calls[0].after for each in histories for calls in each.calls.values() if len(calls) == 1)
+        quiet = (after + QUIET_STEPS for after in lone if after + QUIET_STEPS > track.attempts)
+        track.next_review = min([track.next_review, *quiet])
         if not writer.first_on_its_machine:
             return
         self._describe(track, progress, histories)
@@ -217,6 +222,8 @@ class Reviewer:
             self._report_unstepped(track, progress, histories, not any(rates))
         if steps >= FIRST_STEPS and self._probe.settings.get("look_ahead"):
             self._look_ahead(track, progress, histories)
+        if "unstepped" in progress.said:
+            self._answered(track, progress)
         progress.reviewed_at = self._tracks.updates
 
     def _rest(self, track: Track, histories: list[History]) -> None:
@@ -307,7 +314,7 @@ class Reviewer:
         for pid in list(self._children):
             if _has_exited(pid, os.WNOHANG):
                 self._children.remove(pid)
-        end, why = self._end(track, progress), self._obstacle(histories)
+        end, why = self._end(track, progress), self._obstacle(histories, progress)
         if why or end is None:
             if progress.speeds is None:
                 self._say(track, "no-look-ahead", why=why or "length")
@@ -339,7 +346,9 @@ class Reviewer:
         writer.event("looking-ahead", optimizer=track.number)
         try:
             self._children.append(
-                fork_look_ahead(paces, range(track.attempts, end), path, probe.disable, report)
+                fork_look_ahead(
+                    paces, range(track.attempts, end), path, probe.disable, report, writer.events_descriptor
+                )
             )
         except OSError as error:
             report(why="fork", error=error.strerror)
@@ -352,7 +361,7 @@ class Reviewer:
                 os.kill(pid, signal.SIGKILL)
                 _has_exited(pid, 0)
 
-    def _obstacle(self, histories: list[History]) -> str | None:
+    def _obstacle(self, histories: list[History], progress: Progress) -> str | None:
         """Why no pace would allow a look ahead."""
         if not histories:
             return "no-scheduler"
@@ -363,6 +372,8 @@ class Reviewer:
             last = max(called, key=lambda each: max(calls[-1].order for calls in each.calls.values()))
             if last.left != rate_marks(last.scheduler()):
                 return "by-hand"
+        elif progress.varied:
+            return "by-hand"
         return None if hasattr(os, "fork") else "fork"
 
     def _paces(self, track: Track, progress: Progress, histories: list[History]) -> list[Pace]:
@@ -400,8 +411,9 @@ class Reviewer:
                 time.sleep(0.02)
 
 
-def _size(track: Track) -> tuple[int, int]:
-    return track.weights, -track.number
+def _size(track: Track) -> tuple[int, bool, int]:
+    """Of two with as many weights, the first counts, unless it only made a trial step."""
+    return track.weights, track.updates >= TRIAL_UPDATES, -track.number
 
 
 def _has_exited(pid: int, options: int) -> bool:

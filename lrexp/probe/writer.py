@@ -31,6 +31,10 @@ class Writer:
     def first_on_its_machine(self) -> bool:
         return not self.rank or os.environ.get("LOCAL_RANK") == "0"
 
+    @property
+    def events_descriptor(self) -> int:
+        return self._events.fileno()
+
     def event(self, event: str, **fields: Any) -> None:
         _write(self._events, json.dumps({"event": event, **fields}).encode() + b"\n")
 

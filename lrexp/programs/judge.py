@@ -103,7 +103,7 @@ class Judge:
             if self.ahead is not None and preview is not None:
                 self._show(self.ahead, preview)
         if self.ahead is None and not optimizer.unstepped:
-            if optimizer.no_look_ahead:
+            if optimizer.no_look_ahead and (self.index == 0 or self._options.preview):
                 self._printer.say_once(self.prefix + wording.no_look_ahead(optimizer.no_look_ahead))
             elif optimizer.awaiting_pace and self._options.preview:
                 self._printer.say_once(self.prefix + wording.AWAITING_PACE)
@@ -138,7 +138,7 @@ class Judge:
                 self.report(self._check(self._log(trace, False, ()), partial=True).findings)
 
     def _recent_updates_look_faulty(self, rivals: int) -> bool:
-        """A long trace is checked seldom, so its end is looked at in between. Only the whole can confirm a fault."""
+        """True if the end of a long trace shows a new fault, which only the whole can confirm."""
         done = self.watched.done
         if not self._recent.is_due(done):
             return False
@@ -160,6 +160,8 @@ class Judge:
     def _check(self, log: RateLog, partial: bool) -> Check:
         expected, ignore = Expected() if self.index else self._options.expected, self._options.ignore
         skips = self.watched.optimizer.skips
+        if self.watched.optimizer.own_rate and not log.trace.rates.any():  # Its `lr` is None.
+            ignore = [*ignore, "all-zero"]
         # `--expect` counts the loop's steps, among which are those that a gradient scaler has skipped.
         if skips and expected.total and self.watched.done + len(skips) <= expected.total:
             expected = replace(expected, total=expected.total - len(skips))

@@ -94,6 +94,11 @@ class OptimizerRates:
         return Trace(np.arange(self.start, self.start + self.rates.count), self.rates.values)
 
     @property
+    def size(self) -> tuple[int, bool]:
+        """What makes an optimizer the main one."""
+        return self.weights, self.rates.count >= probe.TRIAL_UPDATES
+
+    @property
     def peaks(self) -> Floats:
         """Each group's highest rate."""
         peaks: Floats = self.rates.values.max(axis=1)
@@ -137,7 +142,8 @@ class Process:
         while count := min((size - self._rates_read) // RECORD.itemsize, RECORDS_AT_ONCE):
             records = np.fromfile(self._rates, RECORD, count, offset=self._rates_read)
             ends = np.flatnonzero(records["following"] == 0)
-            if not len(ends):
+            # A network file system may show the rates before the event.
+            if not len(ends) or not np.isin(records["optimizer"], list(self.optimizers)).all():
                 break
             self._rates_read += (int(ends[-1]) + 1) * RECORD.itemsize
             self._add(records[: ends[-1] + 1])
@@ -234,7 +240,7 @@ class Recording:
     @property
     def main(self) -> OptimizerRates | None:
         """The optimizer with the most weights, and the first of equals. None if there was no update."""
-        return max(self.optimizers, key=lambda each: each.weights, default=None)
+        return max(self.optimizers, key=lambda each: each.size, default=None)
 
     @property
     def peak(self) -> float:

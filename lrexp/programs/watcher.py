@@ -75,14 +75,13 @@ class Watcher:
     @property
     def judges(self) -> list[Judge]:
         """That of the optimizer with the most weights first, and then the others as they began."""
-        main = max(self._judges, key=lambda each: each.watched.optimizer.weights, default=None)
+        main = max(self._judges, key=lambda each: each.watched.optimizer.size, default=None)
         return sorted(self._judges, key=lambda each: each is not main)[:MAX_TRACES]
 
     @property
     def should_stop(self) -> bool:
         """True once `--stop` or `--preview` has its answer."""
-        unstepped = any(each.watched.optimizer.unstepped for each in self._judges)
-        previewed = unstepped or any(process.previewed for process in self.recording.leaders)
+        previewed = any(process.previewed for process in self.recording.leaders)
         faults = any(each.faults for each in self._judges)
         return (self._options.stop and faults) or (self._options.preview and previewed)
 

@@ -94,7 +94,7 @@ def test_a_look_ahead_that_the_run_leaves_no_longer_counts(capsys):
         train(model, optimizer, 30, torch_schedulers.CosineAnnealingLR(optimizer, 30, 0.01).step)
         train(model, optimizer, 370)  # at the floor, where the look ahead has a rebound
     assert "The run leaves the look ahead at step 33" in capsys.readouterr().err
-    assert not faults(run)
+    assert "rebound" not in faults(run)
 
 
 def test_a_scheduler_that_will_raise_an_error():

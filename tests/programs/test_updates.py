@@ -104,7 +104,7 @@ def test_a_step_that_raises_is_no_update():
 @pytest.mark.skipif(torch.__version__ < "2.4", reason="needs a fused optimizer for the CPU")
 @pytest.mark.parametrize("fused", [False, True])
 def test_updates_that_a_grad_scaler_skips_do_not_count(fused):
-    with lrexp.watch(steps=200) as run:
+    with lrexp.watch("cosine,total=200") as run:
         model, optimizer = model_and_sgd(1e-3, Adam, fused=fused)
         scheduler, scaler = lr_scheduler.CosineAnnealingLR(optimizer, 200), torch.amp.GradScaler("cpu")
         used = []
@@ -172,6 +172,34 @@ def test_a_compiled_step_is_traced_and_compiles_no_more_often():
         assert run_compiled() == plain
     assert plain[2] == 1
     assert rates(run.trace) == rates(run.preview) == plain[0]
+
+
+class Descent(torch.optim.Optimizer):
+    @torch.no_grad()
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            weight -= self.param_groups[0]["lr"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="cannot tell when it compiles one graph")
+def test_a_step_that_must_be_one_graph_still_runs(capsys):
+    weight = torch.zeros((), requires_grad=True)
+    with lrexp.watch() as run:
+        optimizer = Descent([weight], {"lr": 0.5})
+        optimizer.step()
+        torch.compile(lambda: optimizer.step(), backend="eager", fullgraph=True)()
+    assert (weight.item(), rates(run.trace)) == (-1, [0.5])
+    assert "fullgraph=True" in capsys.readouterr().err
+
+
+def test_an_optimizer_without_a_rate_gets_a_note_and_no_alarm():
+    with lrexp.watch() as run:
+        optimizer = SGD([torch.zeros(1, requires_grad=True)], lr=1)
+        optimizer.param_groups[0].update(lr=None, relative_step=True)  # as Hugging Face's Adafactor has them
+        for _ in range(60):
+            optimizer.step()
+    assert [each.rule for each in run.findings] == ["own-rate"]
 
 
 def test_two_optimizers_have_a_trace_each_and_the_larger_is_first():
