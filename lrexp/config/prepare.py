@@ -1,6 +1,7 @@
 """Builds a job's `Trainer` from its config. Bad input stops the job here, before it trains."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -97,7 +98,7 @@ def prepare(
 
 
 def state_without_weights(
-    cfg: DictConfig, config: RunConfig, spec: JobSpec, prepared: PreparedTask
+    cfg: DictConfig, config: RunConfig, spec: JobSpec, prepared: PreparedTask, stand_in: Callable[[Any], Any]
 ) -> TrainState:
     """The state at step 0 of a job with this task, for tracing its rates."""
     if (own := prepared.objective.own) is not None:
@@ -111,7 +112,7 @@ def state_without_weights(
         optimizer = build_optimizer(node, prepared, config.lr)
         # The model is about to train, and a user's scheduler may write to its weights.
         for group in optimizer.param_groups:
-            group["params"] = [torch.empty(weight.shape, device="meta") for weight in group["params"]]
+            group["params"] = list(map(stand_in, group["params"]))
         return _build_state(config, prepared, optimizer, group_node(cfg, "schedule"))[0]
 
 
