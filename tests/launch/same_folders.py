@@ -42,7 +42,12 @@ def contents(job):
 
 
 def _without_command(origin):
-    return origin | {"launch": None, "overrides": None, "config": origin["config"] | {"share_steps": None}}
+    return origin | {
+        "launch": None,
+        "overrides": None,
+        "given": None,
+        "config": origin["config"] | {"share_steps": None},
+    }
 
 
 def _arrays(value):
