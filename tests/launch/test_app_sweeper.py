@@ -10,6 +10,7 @@ APP = """
 import math, os, random, signal
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
@@ -17,6 +18,7 @@ from hydra.core.hydra_config import HydraConfig
 @dataclass
 class Typed:
     lr: float = 0.002
+    scheduler: Any = None
 
 ConfigStore.instance().store(name="typed", node=Typed, package="model")
 HERE = Path(__file__).parent.absolute()
