@@ -95,6 +95,7 @@ class TrainerObjective(Objective):
 
     def __init__(self, trainer: Any, own: OwnSetup, val_precision: str) -> None:
         self._trainer, self.own, self._val_precision = trainer, own, val_precision
+        self.clips_whole_model = own.batches is not None
         has_own_loss = trainer.compute_loss_func or trainer.label_smoother
         classifies = any(type(each).__name__.endswith(CLASSIFIERS) for each in trainer.model.modules())
         self.is_cross_entropy = classifies and not has_own_loss and not _overrides(trainer, "compute_loss")
@@ -333,7 +334,7 @@ def _own_optimizer(trainer: Any, steps: int) -> OwnOptimizer:
         decays = [group.get("weight_decay", 0) for group in _create(probe, steps)[0].param_groups]
     optimizer, scheduler = _create(trainer, steps)
     name = getattr(args.lr_scheduler_type, "value", args.lr_scheduler_type) if is_stock else None
-    schedule = _recorded(name or type(scheduler).__name__, optimizer, scheduler, steps)
+    schedule = _recorded(name or type(scheduler).__name__, optimizer, scheduler, steps, trainer.state)
     trainer.optimizer = trainer.lr_scheduler = None
     return OwnOptimizer(optimizer, trainer.model, schedule, decays, peaks_are_stated=is_stock)
 
@@ -349,13 +350,19 @@ def _create(trainer: Any, steps: int) -> tuple[Any, Any]:
     return trainer.optimizer.optimizer if is_wrapped else trainer.optimizer, trainer.lr_scheduler
 
 
-def _recorded(name: str, optimizer: Any, scheduler: Any, steps: int) -> Recording | str:
+def _recorded(name: str, optimizer: Any, scheduler: Any, steps: int, state: Any) -> Recording | str:
     if "metrics" in inspect.signature(scheduler.step).parameters:
         return follows_metric(name)
     saved = copy.deepcopy(scheduler.state_dict())
+
+    def step_after(updates: int) -> None:
+        state.global_step = updates - 1  # The Trainer counts an update after its scheduler has stepped.
+        scheduler.step()
+
     try:
-        return record(name, optimizer, steps, lambda _: scheduler.step())
+        return record(name, optimizer, steps, step_after)
     finally:
+        state.global_step = 0
         scheduler.load_state_dict(saved)  # It may be the user's own object.
 
 

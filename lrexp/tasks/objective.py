@@ -101,6 +101,8 @@ class Objective:
 
     # The user's own trainer. Its objective validates on the trainer's loaders, whatever batches it is given.
     own: OwnSetup | None = None
+    # True if `clip_norm` also counts the gradients of weights that are in no parameter group
+    clips_whole_model = False
 
     def prepare(self, model: nn.Module) -> None:
         """Puts the model into training mode. Called once, when it is on its device."""

@@ -133,7 +133,8 @@ def _update(state: TrainState) -> bool:
         if scaler is not None:
             scaler.unscale_(optimizer)
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-        torch.nn.utils.clip_grad_norm_(weights, clip_norm)
+        is_whole = state.prepared.objective.clips_whole_model
+        torch.nn.utils.clip_grad_norm_(state.model.parameters() if is_whole else weights, clip_norm)
     if scaler is None:
         optimizer.step()
         return True

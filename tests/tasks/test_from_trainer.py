@@ -56,7 +56,7 @@ def assert_trains_as(ours, **keys):
         {"label_smoothing_factor": 0.2, "optim": "sgd", **THREE},
         *({"variant": each, **THREE} for each in ("weighted", "annealed", "arrow")),
         *({"variant": each} for each in ("sampled", "optimizers", "onecycle", "batch_metrics")),
-        *({"variant": each} for each in ("init", "end_pads", "two_sets")),
+        *({"variant": each} for each in ("init", "head_only", "end_pads", "two_sets")),
         *({"kind": "lm", "variant": each, **THREE} for each in ("no_metrics", "function", "lora", "stream")),
         {"kind": "generating", "num_train_epochs": 1},
         {"kind": "sft", **THREE},

@@ -178,6 +178,11 @@ def two_schedulers(self):
     return [optimizer], [every_third, StepLR(optimizer, 1, 0.5)]
 
 
+def by_a_metric(self):
+    optimizer = torch.optim.SGD(self.parameters(), lr=1)
+    return [optimizer], [LambdaLR(optimizer, lambda epoch: self.net.bias.abs().sum().item())]
+
+
 def scaled_groups(self):
     optimizer = torch.optim.SGD(
         [{"params": self.net.weight, "lr_scale": 0.1}, {"params": self.net.bias}], lr=1
@@ -306,6 +311,7 @@ def test_callbacks_and_hooks_count_unless_they_only_log(module, pl):
     ("members", "words", "message"),
     [
         ({"on_train_batch_start": lambda self, batch, index: -1}, [], "returns -1"),
+        ({"configure_optimizers": by_a_metric}, [], "LambdaLR reads a value that training changes"),
         (
             {"on_train_epoch_end": lambda self: self.optimizers().param_groups[0].update(lr=1e-4)},
             [],

@@ -131,6 +131,15 @@ class RunReport:
         yield
         self.first_read = read
 
+    def first_factors(self) -> list[float]:
+        """What the functions of the module's `LambdaLR`s give at the start of a run, as it is now."""
+        now, self.global_step, self.current_epoch = (self.global_step, self.current_epoch), 0, 0
+        functions = (f for each in self.own_schedulers for f in getattr(each.scheduler, "lr_lambdas", ()))
+        with self.unwatched():
+            factors = [float(function(0)) for function in functions]
+        self.global_step, self.current_epoch = now
+        return factors
+
     def show_run(self, run: Run) -> None:
         self._run, self.accumulate_grad_batches, self.optimizers = run, run.accumulate, [run.optimizer]
         config = self.load("utilities.types").LRSchedulerConfig
