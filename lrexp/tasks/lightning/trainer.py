@@ -141,9 +141,10 @@ class RunReport:
         return factors
 
     def show_run(self, run: Run) -> None:
-        self._run, self.accumulate_grad_batches, self.optimizers = run, run.accumulate, [run.optimizer]
+        self._run, self.accumulate_grad_batches = run, run.accumulate
         config = self.load("utilities.types").LRSchedulerConfig
         with self.unwatched():
+            self.optimizers = [run.optimizer]
             self.strategy.lr_scheduler_configs = [config(run.scheduler, interval="step")]
 
     def load(self, name: str) -> Any:
