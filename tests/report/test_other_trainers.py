@@ -511,3 +511,15 @@ def test_a_column_that_is_named_must_be_there(capsys):
     rateless("a.csv", 1.0)
     assert main(["report", "a.csv", "--column", "pace"]) == 2
     assert "pace" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_the_batch_size_in_a_trainers_state_makes_a_setting():
+    for name, size, score in (("a", 8, 2.0), ("b", 8, 2.1), ("c", 32, 1.0)):
+        state(name, score)
+        path = Path(f"{name}/checkpoint-100/trainer_state.json")
+        more = {"train_batch_size": size, "total_flos": score, "best_metric": score}
+        path.write_text(json.dumps(json.loads(path.read_text()) | more))
+    verdict, rows = report("a", "b", "c")
+    assert verdict["best"] == {"schedule": "cosine", "lr": 0.01, "train_batch_size": 32}
+    assert rows["a"]["train_batch_size"] == rows["b"]["train_batch_size"] == "8"
