@@ -181,7 +181,8 @@ def _read(source: Source, supplied: Supplied) -> RateLog:
     if log_format.score < Score.CONFIG_KEYS:
         _refuse_unknown_object(log_format, source)
     log = reader.read(source, log_format) if isinstance(reader, Export) else log_format.read(source)
-    return with_stated(replace(log, stated=source.stated).noting(*source.notes), source.path, source.text)
+    stated = replace(source.stated, arguments={**source.stated.arguments, **log.stated.arguments})
+    return with_stated(replace(log, stated=stated).noting(*source.notes), source.path, source.text)
 
 
 def _read_printed(source: Source, stored: LogTable, supplied: Supplied) -> RateLog:

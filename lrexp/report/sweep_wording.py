@@ -41,10 +41,12 @@ def headline(sweep: Sweep, verdict: Verdict) -> str:
         others = "ranked setting" if any(each.unscored for each in verdict.settings) else "setting"
         return f"{opening}, ahead of every other {others} by more than the noise.{_against_current(verdict)}"
     rivals = [each for each in verdict.best_per_family[1:] if each.mean is not None]
-    tied = sorted(verdict.tied, key=lambda setting: setting not in rivals)
+    # Several families are each named at their best peak, and the winner's own peaks by their range.
+    lowest, highest = verdict.good_peaks.get(best.family, (0, 0)) if has_families(verdict) else (0, 0)
+    tied = [each for each in verdict.tied if each in rivals]
+    tied = tied if tied or lowest < highest else verdict.tied
     behind = [each.family for each in rivals if each not in tied and has_families(verdict)]
     trailing = "Behind by more than the noise" if is_measured else "Behind, perhaps by chance"
-    lowest, highest = verdict.good_peaks.get(best.family, (0, 0))
     sentences = [
         f"{opening}.",
         lowest < highest and f"Peaks from {lowest:g} to {highest:g} are about as good.",

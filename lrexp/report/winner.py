@@ -10,7 +10,7 @@ from lrexp.sweeps.settings import Setting
 from lrexp.sweeps.sweep import JobRecord
 from lrexp.sweeps.verdict import Verdict
 
-OTHER_SYSTEMS = "megatron, timm, deepspeed or maxtext"
+OTHER_SYSTEMS = "torch, megatron, timm, deepspeed or maxtext"
 
 
 def ways_to_use(verdict: Verdict, page_folder: Path | None = None) -> list[tuple[str, str]]:

@@ -88,7 +88,14 @@ class Ranking:
         variance = 1 / min(counts) if self.is_paired else (1 / counts[0] + 1 / counts[1]) / 2
         # The range is over the settings with a second seed, which are those that a search picked among.
         least = critical_range(CONFIDENCE, max(len(self._repeated), 2), freedom) * math.sqrt(variance)
-        return self._gap(other, best) - allowance > least * self.noise
+        noise = self.noise
+        if self.is_adjusted and other.family != best.family and other is self.families[other.family][0]:
+            # These two may be noisier than the rest, and noise is what makes a lucky best among few seeds.
+            if counts[0] < 2:
+                return False
+            _, squares, own_freedom = self._fit([best, other])
+            noise = max(noise, math.sqrt(squares / max(own_freedom, 1)))
+        return self._gap(other, best) - allowance > least * noise
 
     def is_good(self, setting: Setting) -> bool:
         """True if its peak is about as good as the best of its family."""

@@ -43,7 +43,7 @@ class RunConfig:
     eval_every: Duration | None = key(None, "the duration between validations, for a curve in the report")
     tensorboard: bool = key(False, "also write TensorBoard's event files")
     metric: str = key("val_loss", "the field of result.json that ranks a sweep")
-    metric_mode: str = key("auto", "min or max; auto knows names that end in _loss, _accuracy or _acc")
+    metric_mode: str = key("auto", "min or max; auto knows the usual names, such as val_f1 or val_ppl")
     workers: int = key(0, "processes that load the batches, for slow data")
     trials: int = key(12, "the most jobs that lr=auto runs for each setting of the other keys")
     share_steps: bool = key(True, "in a sweep, train the steps that jobs have in common only once")

@@ -182,6 +182,17 @@ def test_equal_schedules_are_told_apart_in_at_most_one_search_in_ten(schedules, 
     assert parted <= 15
 
 
+@pytest.mark.slow
+def test_a_lucky_job_at_a_noisy_peak_seldom_parts_equal_schedules_in_a_short_search():
+    parted = 0
+    for repeat in range(150):
+        loss = bowl(noise=0.1, steepness=0.05, random=np.random.default_rng(repeat))
+        verdict = judge(search(loss, ("cosine", "wsd"), trials=8))
+        is_tie = len({each.family for each in (verdict.best, *verdict.tied)}) == 2
+        parted += not is_tie and "single-seed" not in verdict.warnings
+    assert parted <= 7
+
+
 def test_good_peaks_are_many_on_a_flat_loss_and_one_on_a_steep_loss():
     flats = [bowl(0.015, 0.01, steepness=0.02, random=np.random.default_rng(seed)) for seed in range(40)]
     lowest, highest = np.array([judge(search(flat)).good_peaks["schedule=cosine"] for flat in flats]).T

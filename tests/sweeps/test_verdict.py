@@ -224,3 +224,11 @@ def test_jobs_that_changed_in_mid_run_are_not_ranked_against_others():
     sweep = sweep_of({("wsd", 1.0): [1], ("wsd", 2.0): [2]})
     sweep.jobs[0] = replace(sweep.jobs[0], spec=replace(sweep.jobs[0].spec, changed_at={"steps": 50}))
     assert judge(sweep).best is None and "changed-mid-run" in judge(sweep).warnings
+
+
+def test_the_headline_names_each_tied_schedule_once():
+    random = np.random.default_rng(0)
+    sweep = sweep_of({(name, lr): 1 + random.random(3) for name in ("a", "b") for lr in (1.0, 2.0, 3.0)})
+    verdict = judge(sweep)
+    assert len(verdict.tied) == 5
+    assert headline(sweep, verdict).endswith(f" Tied with it: {verdict.best_per_family[1].label}.")

@@ -157,6 +157,11 @@ class TrainerState(LogFormat):
         is_own = stated is not None and stated.oldest >= BEST_STEP_FROM
         return stated if stated is not None and is_own else TrainerNumbering(oldest=BEST_STEP_FROM)
 
+    def annotate(self, log: RateLog, source: Source) -> RateLog:
+        size = _state(source).get("train_batch_size")
+        arguments = {**log.stated.arguments, **({"train_batch_size": str(size)} if size else {})}
+        return replace(log, stated=replace(log.stated, arguments=arguments))
+
 
 def _state(source: Source) -> dict[str, Any]:
     """The source's JSON object, or as much of it as a crash has left. Empty if it has none."""
