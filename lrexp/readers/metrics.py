@@ -1,8 +1,9 @@
 """Reads the losses and scores of a log, which need not have any learning rate."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -18,7 +19,7 @@ from lrexp.readers.rows import MAX_STEP, metric_series
 from lrexp.readers.source import Source
 from lrexp.trace import Floats, Series, Stated
 
-__all__ = ["MetricLog", "line_metrics", "read_metrics", "table_metrics"]
+__all__ = ["MetricLog", "line_metrics", "metric_source", "read_metrics", "table_metrics"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,17 @@ class MetricLog:
     length: int | None = None
     notes: tuple[str, ...] = ()
     stated: Stated = field(default_factory=Stated)
+
+
+def metric_source(path: Path) -> Source:
+    """The file as a source in which a metric's name marks a table's header, as a rate's does."""
+
+    def has_metrics(names: Sequence[str]) -> bool:
+        return any(is_metric(name) and "=" not in name and ":" not in name for name in names)
+
+    return Source(
+        path, None, lambda names: any(map(is_rate, names)), with_metrics=True, has_metrics=has_metrics
+    )
 
 
 def read_metrics(source: Source) -> MetricLog:

@@ -114,7 +114,7 @@ class Source:
         if not json_text.starts_like_document(self.text):
             return None, None
         try:
-            return json_text.parse_document(self.text), None
+            return json_text.parse(self.text), None
         except json.JSONDecodeError as error:
             return None, error
 

@@ -1,7 +1,6 @@
 """Reads the rates in any log, config or run folder, with the reader that recognises its content."""
 
 import os
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +15,7 @@ from lrexp.errors import InputError, ScheduleWarning
 from lrexp.readers import configs, containers, folders, logs
 from lrexp.readers.configs import ConfigSystem, Supplied
 from lrexp.readers.logs import Export, LineFormat, LogFormat
-from lrexp.readers.metrics import MetricLog, read_metrics, table_metrics
+from lrexp.readers.metrics import MetricLog, metric_source, read_metrics, table_metrics
 from lrexp.readers.parsing.lines import pattern_help
 from lrexp.readers.parsing.log_table import LogTable
 from lrexp.readers.parsing.names import MAX_LISTED, is_metric, is_named, listed
@@ -100,8 +99,7 @@ def load_metrics(source: str | os.PathLike[str]) -> MetricLog:
     """The losses and scores in a log or in a run's folder, which need not have any learning rate."""
     path = _only_log(Path(source), need_rates=False)
     with reading(path):
-        unopened = Source(path, None, partial(_has_rates, None), with_metrics=True, has_metrics=_has_metrics)
-        opened = containers.opened(unopened)
+        opened = containers.opened(metric_source(path))
         log = read_metrics(opened)
         arguments, notes = stated_arguments(opened.path, opened.text)
         stated = replace(opened.stated, arguments={**arguments, **opened.stated.arguments})
@@ -126,10 +124,6 @@ def _is_log_of_metrics(path: Path) -> bool:
         return path.name not in ARGUMENT_FILES and any(map(is_metric, load_metrics(path).metrics))
     except InputError:
         return _is_log(path)
-
-
-def _has_metrics(names: Sequence[str]) -> bool:
-    return any(is_metric(name) and not re.search("[=:]", name) for name in names)
 
 
 def titles(readers: Sequence[Reader]) -> str:

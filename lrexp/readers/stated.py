@@ -37,7 +37,7 @@ NUMBER = r"\d+\.?\d*(?:e[-+]?\d+)?"
 # The arguments end at the first line of progress.
 PROGRESS = re.compile(
     r"loss['\"]?[ :=|]+['\"]?\d+\.(?:\d{3}|\d+[,| ]+\S)|(?:epoch|step|iter|iteration)[ :\[]{1,12}\d+ ?/ *\d"
-    r"|(?<![\w-])(?:epoch|step|iter)[ :\[]{1,12}\d.{0,200}?\W(?:lr|learning.rate)[ :=\[]+\d",
+    rf"|(?<![\w-])(?:epoch|step|iter)[ :\[]{{1,12}}\d.{{0,200}}?\W{RATE_WORD}[ :=\[]+\d",
     re.IGNORECASE,
 )
 # Such a line lists arguments, although one of them may be named like a loss.

@@ -20,7 +20,7 @@ import numpy as np
 from lrexp.curves import values
 from lrexp.errors import IgnoredSetting, InputError, SettingError, suggest
 from lrexp.readers.parsing import console, hydra_defaults, shell, yaml_text
-from lrexp.readers.parsing.names import pick
+from lrexp.readers.parsing.names import RATE_WORD, pick
 from lrexp.readers.reader import Reader, Score
 from lrexp.readers.source import Source
 from lrexp.trace import Trace, TracedConfig, rate_column
@@ -39,7 +39,7 @@ Rate = Callable[[int], float]
 # A line that a run logs: a row of a table, or a rate together with a step or a loss
 LOGGED = re.compile(
     r"""[ \t]*\d[\d.e+-]*(?: +[\d.e+-]+)+ *$|"?\d[^\s,;]*[,;\t].*\d|"""
-    r"(?![ \t]*#|.*[ \t]--\w)(?=.*(?<![-\w$])(?:lr|learning[_ ]rate)\W{1,4}\d)"
+    rf"(?![ \t]*#|.*[ \t]--\w)(?=.*(?<![-\w$]){RATE_WORD}\W{{1,4}}\d)"
     r".*(?<![-\w$])(?:loss|step|global_step|iter|iteration|epoch)\W{1,4}\d",
     re.IGNORECASE,
 )
@@ -47,7 +47,7 @@ CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".gin", ".ini", ".cfg", ".conf", ".
 SCRIPT_SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch", ".pbs", ".bat")
 # A key or a flag that is about the learning rate
 RATE_KEY = re.compile(
-    r"""(?:^|[\s{,("'])-*([\w.-]*(?:lr0?|learning.rate|schedule?r?|optim(?:izer)?|warm.?up\w*))["']?"""
+    rf"""(?:^|[\s{{,("'])-*([\w.-]*(?:{RATE_WORD}0?|schedule?r?|optim(?:izer)?|warm.?up\w*))["']?"""
     r"(?:[ \t]*[:=]|(?<=-lr|ate) )",
     re.IGNORECASE | re.MULTILINE,
 )

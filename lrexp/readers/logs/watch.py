@@ -13,7 +13,8 @@ from lrexp import formats
 from lrexp.errors import InputError
 from lrexp.files import read_json
 from lrexp.readers.logs import LogFormat
-from lrexp.readers.parsing.text import Unreadable
+from lrexp.readers.metrics import metric_source, read_metrics
+from lrexp.readers.parsing.text import Unreadable, reading
 from lrexp.readers.reader import Score
 from lrexp.readers.source import Source
 from lrexp.trace import RateLog, Series, Stated, last_of_each
@@ -68,10 +69,8 @@ def is_watch(folder: Path) -> bool:
 
 def with_printed_metrics(log: RateLog, folder: Path) -> RateLog:
     """The log with the losses and scores that the program has printed, on the steps of its trace."""
-    from lrexp.readers.sources import load_metrics
-
-    with suppress(InputError):
-        printed = load_metrics(folder / OUTPUT)
+    with suppress(InputError), reading(folder / OUTPUT):
+        printed = read_metrics(metric_source(folder / OUTPUT))
         first, done = int(log.trace.steps[0]), log.done
         # Epochs, lines and batches are spread evenly over the updates.
         as_printed = printed.unit == "step" and printed.done <= done + 1

@@ -2,12 +2,9 @@
 
 import json
 import re
-from contextlib import suppress
 from typing import Any
 
 DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str, strict=False)
-# A string (group 1), a comment, or a comma before a closing bracket
-STRING_OR_EXTRA = re.compile(r'("(?:[^"\\\n]|\\.)*"?)|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*[]}])', re.DOTALL)
 
 
 def starts_like_document(text: str) -> bool:
@@ -20,15 +17,6 @@ def starts_like_document(text: str) -> bool:
 def parse(text: str) -> Any:
     """The value of strict JSON. Raises `json.JSONDecodeError` for anything else."""
     return DECODER.decode(text)
-
-
-def parse_document(text: str) -> Any:
-    """Like `parse`, but allows the comments and trailing commas that people leave in configs."""
-    with suppress(json.JSONDecodeError):
-        return parse(text)
-    for _ in range(2):  # a comment can stand between a comma and its bracket
-        text = STRING_OR_EXTRA.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
-    return parse(text)
 
 
 def is_cut_off(error: json.JSONDecodeError) -> bool:
