@@ -1,7 +1,7 @@
 """The Hydra launcher and sweepers of lrexp. Every Hydra app imports this file, so it imports little."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
@@ -73,7 +73,7 @@ class AppSweeperConfig:
     trials: int = 12
     direction: str = "minimize"
     seed_key: str | None = "seed"
-    params: dict[str, str] | None = None
+    params: dict[str, str] = field(default_factory=dict)
 
 
 ConfigStore.instance().store(group="hydra/sweeper", name="lrexp", node=AppSweeperConfig, provider="lrexp")

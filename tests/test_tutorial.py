@@ -1,8 +1,11 @@
 """Writes the tutorial's files, and runs its commands and the README's first sweep."""
 
 import json
+import os
 import re
 import shlex
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,26 +24,30 @@ def test_the_readmes_sweep_parts_a_constant_rate_from_a_decay(python):
 
 
 @pytest.mark.slow
-def test_the_tutorial_leads_from_a_model_to_its_own_trainer(python, tmp_path):
+@pytest.mark.timeout(900)
+def test_the_tutorial_leads_from_a_program_to_a_better_schedule(python, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    shutil.copy(README.parent / "examples/plain_program/train.py", tmp_path)
     printed = []
     for language, block in re.findall(r"```(\w*)\n(.*?)```", TUTORIAL.read_text(), re.DOTALL):
-        if not language:  # what is printed
-            continue
-        if language != "bash":
+        if language == "bash":
+            process = python("-m", *shlex.split(block.replace("\\\n", "")))
+            printed.append("".join(process.communicate()))
+            assert process.returncode == 0, printed[-1]
+        elif language:
             path = tmp_path / block.splitlines()[0].removeprefix("# ")
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(block)
-            continue
-        if printed:  # the tutorial's winner stands for that of this machine
-            best = json.loads((tmp_path / "outputs/sweep/verdict.json").read_text())["best"]
-            block = block.replace("schedule=wsd lr=0.03", f"schedule={best['schedule']} lr={best['lr']}")
-            block = block.replace("outputs/sweep/15", re.search(r"winner's folder:\s+(\S+)", printed[0])[1])
-        for line in block.replace("\\\n", "").splitlines():
-            process = python(*shlex.split(line)[1:])
-            printed.append("".join(process.communicate()))
-            assert process.returncode == 0, printed[-1]
 
-    assert "Round 1: jobs 0-8" in printed[0] and "Stacked: jobs 0-8" in printed[0]
-    assert best["schedule"] != "constant" and 0.01 <= best["lr"] <= 0.07
-    assert json.loads((tmp_path / "outputs/sweep/verdict.json").read_text())["warnings"] == []
-    assert "match" in printed[-1]
+    watched, swept, winner, task = printed
+    assert "step" in watched and "warning" not in watched
+    verdict = json.loads((tmp_path / "outputs/sweep/verdict.json").read_text())
+    assert verdict["current"] == {"schedule": "own", "lr": 0.003} and verdict["beats_current"]
+    assert "What to change" in swept
+    as_it_is = json.loads((tmp_path / "outputs/sweep/0/result.json").read_text())["val_loss"]
+    assert float(re.findall(r"cosine: val_loss ([\d.]+)", winner)[-1]) < as_it_is / 2
+
+    assert "Round 1: jobs 0-8" in task and "Stacked: jobs 0-8" in task
+    verdict = json.loads((tmp_path / "outputs/task/verdict.json").read_text())
+    assert verdict["best"]["schedule"] != "constant" and 0.01 <= verdict["best"]["lr"] <= 0.07
+    assert verdict["warnings"] == []

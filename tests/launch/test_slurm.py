@@ -47,7 +47,7 @@ LAUNCHER = [
     "hydra.launcher.max_num_timeout=3",
     "hydra.launcher.array_parallelism=2",
 ]
-# The job at the highest peak is warned of its end once, as by a time limit or a preemption.
+# Job 2 is warned of its end once, as by a time limit or a preemption.
 PROGRAM = """
 import os, subprocess, sys, time
 import torch
@@ -121,9 +121,10 @@ def test_a_search_of_a_task_goes_on_from_its_checkpoints_after_requeuing(slurm, 
     sweep = spawn("-m", *words, "lr=auto", "trials=3", *LAUNCHER)
     rows = sweep.rows("summary.csv")
     assert [row["status"] for row in rows] == ["done"] * 3
-    assert sweep.job(1).json("notes.json")["resumed_at"] == [9]
-    unbroken = run(*mine(layer="dropout"), "steps=24", f"lr={rows[1]['lr']}")
-    assert sweep.job(1).rows() == unbroken.rows()
+    resumed = [sweep.job(job).json("notes.json")["resumed_at"] for job in range(3)]
+    job = resumed.index([9])  # Only the first job to get there signals.
+    unbroken = run(*mine(layer="dropout"), "steps=24", f"lr={rows[job]['lr']}")
+    assert sweep.job(job).rows() == unbroken.rows()
 
 
 def test_a_search_of_a_program_runs_a_requeued_job_from_its_start(slurm, python, tmp_path):
