@@ -169,6 +169,11 @@ class TestOneFile:
         )
         assert read(saved("step,lr\n" + "".join(rows))).rates[0, :90:10].tolist() == list(range(1, 10))
 
+    def test_a_message_with_the_next_rate_in_fewer_digits_is_of_the_same_run(self, saved):
+        rates = [0.9**epoch / 7 for epoch in range(31)]
+        lines = (f"epoch {e} lr {rates[e]}\nepoch {e}: lr reduced to {rates[e + 1]:.2e}\n" for e in range(30))
+        assert read(saved("".join(lines))).rates[0].min() == pytest.approx(rates[-1], rel=0.01)
+
     def test_a_bar_that_shows_the_rate_before_too_is_one_run(self, saved):
         rates = [1 + abs(step % 10 - 5) for step in range(61)]
         bars = (f"{n}/60 [lr={rates[n - 1]}]\n{n}/60 [lr={rates[n]}]\n" for n in range(1, 61))

@@ -16,6 +16,8 @@ from lrexp.trace import OTHER_RUNS, Floats, Steps, last_of_each
 GAP = 3
 # How often the rows of two curves must take turns, to be told from a run that was resumed several times
 MIN_TURNS = 3
+# Two rates within this ratio may be one, printed with more digits and with fewer.
+SAME_RATE = 1.01
 
 
 @dataclass(frozen=True)
@@ -88,10 +90,10 @@ def overlapping(numbers: Floats, rates: Floats) -> Overlap | None:
     edges = np.append(0, np.flatnonzero(np.diff(numbers[order])) + 1)
     first, last = order[edges], order[np.append(edges[1:], len(order)) - 1]
     low, high = (each.reduceat(rates[order], edges) for each in (np.minimum, np.maximum))
-    twice = np.flatnonzero(high > 1.001 * low)
+    twice = np.flatnonzero(high > SAME_RATE * low)
     first, last, low, high = first[twice], last[twice], low[twice], high[twice]
     # One curve that moves on within a number, as under a progress bar, has left these rates by the next.
-    are_apart = np.minimum(high[1:], high[:-1]) > np.maximum(low[1:], low[:-1])
+    are_apart = np.minimum(high[1:], high[:-1]) > SAME_RATE * np.maximum(low[1:], low[:-1])
     # Between the last rows of two numbers, a curve that is ahead has come to a new one.
     take_turns = np.diff(np.searchsorted(np.sort(order[edges]), last)) > 0
     if np.sum(are_apart & take_turns) < MIN_TURNS or are_apart.mean() < 0.5:
