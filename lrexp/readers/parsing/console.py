@@ -166,6 +166,8 @@ def _rate_lines(text: str, column: str | None) -> Scanned[_RateFields]:
         step, epoch = fields.counts(line)
         if len(set(SETTINGS.findall(line.pattern))) >= (3 if step or epoch else 1):
             return _RateFields((), None, None, None)
+        if epoch and "{'loss': " in line.pattern:  # Hugging Face's epoch is a fraction, even as `1`.
+            epoch = epoch._replace(is_whole=False)
         name = rates[0][0]
         before = line.pattern[: line.pattern.find(pattern_of(name))]
         # Without a counter, only the word before the rate tells a progress line from a setting.
@@ -262,12 +264,30 @@ def _count_fields(pattern: re.Pattern[str], line: Line) -> tuple[Hashable, Count
 
 
 def _before_and_after(starts: Steps, lines: Scanned[tuple[Hashable, Count]]) -> Iterator[_Counts]:
-    """Yields the count before each of the lines, and then, if the last has one after it, that one."""
+    """Yields the count before each of the lines, or the one after it where that may be the line's."""
     counts = _Counts.of(lines, lambda each: each[1])
     places = np.searchsorted(lines.starts, starts, side="right")
-    yield counts.at(places - 1)
-    if places[0] == 0 and places[-1] < len(lines):
+    some = slice(None, None, len(starts) // 20 + 1)
+    pairs = zip(starts[some], np.append(lines.starts, 0)[places[some]], strict=True)
+    is_redrawn = np.mean([_is_redrawn(lines.text, *pair) for pair in pairs]) > 0.5
+    if not is_redrawn:
+        yield counts.at(places - 1)
+    if is_redrawn or (places[0] == 0 and places[-1] < len(lines)):
         yield counts.at(places)
+
+
+def _is_redrawn(text: str, start: int, bar: int) -> bool:
+    """True if tqdm has wiped its bar for the line at `start`, and drawn it anew at `bar`, right below.
+
+    The bar above may be stale, because tqdm draws it at most ten times a second.
+    """
+    below = text[start : min(bar, start + 10_000)].partition("\n")
+    return (
+        text.endswith("  \n", 0, start)
+        and bool(below[1])
+        and not below[2].strip()
+        and text.find("%|", bar, bar + 200) > 0
+    )
 
 
 def _read_progress(
@@ -348,7 +368,7 @@ def _measured(lines: Scanned[_MetricFields], name: str) -> Numbers:
 
 def _names(lines: Scanned[Any], named: Callable[[Any], Sequence[tuple[str, object]]]) -> dict[str, None]:
     """The names of the lines' rates or metrics, in the order in which they first appear."""
-    forms = np.flatnonzero(np.bincount(lines.forms))
+    forms = np.flatnonzero(np.bincount(lines.forms)).tolist()
     return dict.fromkeys(name for form in forms for name, _ in named(lines.fields[form]))
 
 
