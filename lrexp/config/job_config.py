@@ -75,7 +75,12 @@ class JobConfig:
         self, folder: RunFolder, spec: JobSpec, resume_point: "ResumePoint | None", worker: int | None
     ) -> "Trainer":
         """The `Trainer` of a stored job's config, on this job's device, without baselines or `stop_after`."""
-        own = {"device": self.run_config().device, "baselines": [], "stop_after": None, "tensorboard": False}
+        own: dict[str, Any] = {
+            "device": self.run_config().device,
+            "baselines": [],
+            "stop_after": None,
+            "tensorboard": False,
+        }
         spec = with_defaults(replace(spec, config={**spec.config, **own}))
         stored = JobConfig(OmegaConf.create(dict(spec.config)))
         return stored.build_trainer(folder, replace(spec, job=None), resume_point, None, worker)
@@ -104,7 +109,7 @@ class JobConfig:
         keys = OmegaConf.to_container(self.cfg.optimizer)
         # Copying a config takes milliseconds.
         if "${" in str(keys):
-            keys = dict(group_node(with_length(self.cfg, state.length), "optimizer"))  # type: ignore[assignment]
+            keys = dict(group_node(with_length(self.cfg, state.length), "optimizer"))
         return json.dumps(keys, default=str)
 
 

@@ -63,7 +63,8 @@ def run_in_slots(
                 except OSError:  # a limit on processes, files or memory
                     continue
                 running[reader] = waiting.popleft()[0], slot, process
-            for reader in wait(list(running), POLL_SECONDS):
+            ready: list[Any] = wait(list(running), POLL_SECONDS)
+            for reader in ready:
                 index, slot, process = running[reader]
                 try:
                     yield index, reader.recv()

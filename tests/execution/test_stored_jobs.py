@@ -200,6 +200,12 @@ def test_a_resumed_sweep_equals_a_fresh_one_after_a_correction(lines, words, run
         assert ours.json()["val_size"] == pytest.approx(theirs.json()["val_size"], abs=1e-5)
 
 
+def test_the_branches_of_a_run_without_hidden_state_are_stacked(run, task):
+    trunk = run(*task(), "stop_after=5")
+    assert torch.load(trunk.path / "checkpoint.pt")["hidden"] == {"values": {}, "unsaved": [], "lost": []}
+    assert "Stacked: jobs 0-1" in run("-m", f"resume={trunk.path}", "lr=0.01,0.02").err
+
+
 def test_a_comment_and_a_mended_crash_are_no_change(run, task):
     crash = "assert self.last.weight.abs().max() < 9"
     old = run("-m", *task(forward=crash), "lr=0.03,5", "checkpoint_every=1", "schedule.warmup=6", status=1)

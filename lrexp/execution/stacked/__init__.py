@@ -4,5 +4,4 @@ Whether jobs can be stacked, and how many: `built_tasks`, `probe`, `sizes`.
 The stack: `stack`, with its `weights`, `batches`, `schedules` and `optimizers`.
 Its forward and backward pass: `functional` for any model, `linear` for linear classifiers.
 Running it: `runner`, for each stack of the `queue`, and through `graphs` on CUDA.
-Starting quickly: `dynamo`.
 """

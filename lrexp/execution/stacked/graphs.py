@@ -27,7 +27,8 @@ class GraphedUpdate:
     def __call__(self, *inputs: Tensor) -> Tensor:
         self.calls += 1
         if self.graph is not None:
-            torch._foreach_copy_(self.inputs, list(inputs))
+            for captured, given in zip(self.inputs, inputs, strict=True):
+                captured.copy_(given)
             self.graph.replay()
             return self.output.clone()
         if self.calls > WARM_UP:

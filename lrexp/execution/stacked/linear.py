@@ -17,6 +17,7 @@ from lrexp.execution.stacked.weights import StackedWeights
 from lrexp.tasks.objective import is_plain_cross_entropy
 from lrexp.training.config import RunConfig
 from lrexp.training.state import TrainState
+from lrexp.training.torch_internals import children_by_name, has_own_forward
 
 aten = torch.ops.aten
 
@@ -52,8 +53,7 @@ def is_linear_classifier(job: TrainState, weights: StackedWeights) -> bool:
         and all(type(layer) in ACTIVATIONS for layer in layers[1::2])
         and len(layers) % 2 == 1
         and len(weights.trained) == len(layers) + 1
-        and not any(each._forward_hooks or each._forward_pre_hooks for each in task.model.modules())
-        and not any("forward" in vars(each) for each in task.model.modules())
+        and not has_own_forward(task.model)
         and (inputs.ndim, targets.ndim, targets.dtype) == (2, 1, torch.int64)
         and bool(targets.min() >= 0)
     )
@@ -62,7 +62,8 @@ def is_linear_classifier(job: TrainState, weights: StackedWeights) -> bool:
 def _with_dropout(model: nn.Module) -> list[tuple[str, Any, float]]:
     """Each module's name, the module, and its dropout: that of an `nn.Dropout` that follows an activation."""
     found: list[tuple[str, Any, float]] = []
-    for before, (name, module) in zip([None, *model._modules.values()], model._modules.items(), strict=False):
+    children = children_by_name(model)
+    for before, (name, module) in zip([None, *children.values()], children.items(), strict=False):
         if type(before) in ACTIVATIONS and type(module) is nn.Dropout and module.p < 1:
             found[-1] = (*found[-1][:2], module.p if module.training else 0)
         else:

@@ -1,6 +1,5 @@
 """Whether a job can be stacked, with which others, and what memory it takes."""
 
-import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,7 @@ from lrexp.tasks.task import Task
 from lrexp.training import randomness
 from lrexp.training.order import DataPosition
 from lrexp.training.state import TrainState
+from lrexp.training.torch_internals import has_global_hooks, has_gradient_hooks, has_step_hooks, writes_to
 
 # What one update shares among its jobs. Their rates, momenta and weight decays are their own.
 SHARED_OPTIMIZER_KEYS = ("eps", "amsgrad", "maximize", "nesterov")
@@ -69,15 +69,12 @@ def _check_parts(job: TrainState) -> None:
     if type(job.optimizer) not in (AdamW, SGD):
         raise NotStackable(f"only AdamW and SGD can be stacked, and not {type(job.optimizer).__name__}")
     optimizer = job.optimizer
-    hooks = (*optimizer._optimizer_step_pre_hooks.values(), *optimizer._optimizer_step_post_hooks.values())
-    if not all(getattr(hook, "__module__", "").startswith("lrexp.") for hook in hooks):
+    if has_step_hooks(optimizer):
         raise NotStackable("the optimizer has hooks")
     if not all(group.get("decoupled_weight_decay", True) for group in optimizer.param_groups):
         raise NotStackable("a parameter group has Adam's weight decay, and not AdamW's")
-    for kind in (nn.Module, torch.optim.Optimizer):
-        table = vars(sys.modules[kind.__module__])
-        if any(name.startswith("_global_") and name.endswith("_hooks") and table[name] for name in table):
-            raise NotStackable("a global hook is registered with torch")
+    if has_global_hooks():
+        raise NotStackable("a global hook is registered with torch")
     if any(weight.dtype != torch.float32 for weight in model.parameters()):
         raise NotStackable("the model has weights that are not float32")
     tensors = [
@@ -85,8 +82,7 @@ def _check_parts(job: TrainState) -> None:
     ]
     if len({each.untyped_storage().data_ptr() for each in tensors}) < len(tensors):
         raise NotStackable("some of the model's tensors are views of others")
-    on_weights = any(each._backward_hooks or each._post_accumulate_grad_hooks for each in model.parameters())
-    if on_weights or any(each._backward_hooks or each._backward_pre_hooks for each in model.modules()):
+    if has_gradient_hooks(model):
         raise NotStackable("the model has hooks on its gradients")
     for each in model.modules():
         special = isinstance(each, nn.Embedding) and (each.max_norm or each.scale_grad_by_freq)
@@ -100,7 +96,7 @@ def _check_parts(job: TrainState) -> None:
 
 def _identities(task: Task) -> list[int]:
     """Numbers that change when a weight is written to or a buffer is replaced."""
-    return [*(weight._version for weight in task.model.parameters()), *map(id, task.model.buffers())]
+    return [*map(writes_to, task.model.parameters()), *map(id, task.model.buffers())]
 
 
 def probe(

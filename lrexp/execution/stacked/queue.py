@@ -20,7 +20,6 @@ from lrexp.execution.pool import ProcessEnded, Stopping, Work, run_in_slots
 from lrexp.execution.slots import Slot
 from lrexp.execution.stacked.built_tasks import BuiltTasks
 from lrexp.execution.stacked.cores import usable_cores
-from lrexp.execution.stacked.dynamo import without_dynamo
 from lrexp.execution.stacked.probe import batch_at, probe, signature
 from lrexp.execution.stacked.runner import Failure, InitialWeights, run_stack
 from lrexp.execution.stacked.sizes import even_share, jobs_at_once, outgrows_caches
@@ -31,6 +30,7 @@ from lrexp.store.run_folder import RESULT
 from lrexp.training.interrupts import deferred_signals
 from lrexp.training.loop import is_tiny
 from lrexp.training.state import TrainState
+from lrexp.training.torch_internals import without_dynamo
 from lrexp.training.trainer import Trainer
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import pickle
 import random
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from lrexp.training.batches import checksum
+from lrexp.training.torch_internals import writes_to
 
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
 # The value of an attribute, an item or a variable that does not exist
@@ -118,7 +119,7 @@ def entry(origin: Origin, table: Any, key: object, mark: Callable[[Any], Any] | 
     def put(value: Any) -> None:
         table.pop(key, None) if value is ABSENT else table.__setitem__(key, value)
 
-    return Place("entry", origin, table, get, put, mark and (lambda: mark(get())))
+    return Place("entry", origin, table, get, put, None if mark is None else lambda: mark(get()))
 
 
 def attribute(origin: Origin, owner: Any, name: str) -> Place:
@@ -138,9 +139,9 @@ def attribute(origin: Origin, owner: Any, name: str) -> Place:
     return Place("entry", origin, owner, get, put)
 
 
-def new_entries(origin: Origin, table: Any) -> Place:
+def new_entries(origin: Origin, table: Any, ignored: Collection[str] = ()) -> Place:
     """The items that a dict has gained, or the attributes that an object has."""
-    known = set(dict.keys(table))
+    known = {*dict.keys(table), *ignored}
 
     def get() -> dict[Any, Any]:
         return {key: each for key, each in dict.items(table) if key not in known}
@@ -186,7 +187,7 @@ def values(origin: Origin, data: Any) -> Place:
 
     def writes() -> object:
         is_counted = not data.is_inference()
-        return (data.data_ptr() if is_dense(data) else 0, data._version) if is_counted else crc(data)
+        return (data.data_ptr() if is_dense(data) else 0, writes_to(data)) if is_counted else crc(data)
 
     is_small = is_dense(data) and data.nbytes <= COPIED_BYTES
     return Place("values", origin, data, lambda: data.detach().clone(), put, None if is_small else writes)
@@ -233,7 +234,7 @@ def rows(origin: Origin, container: Any) -> Place | None:
     """A long list or dict of plain values, such as a dataset's rows, as one place. None for any other."""
 
     def mark() -> object:
-        return plain_checksum(container, lambda tensor: (id(tensor), tensor._version))
+        return plain_checksum(container, lambda tensor: (id(tensor), writes_to(tensor)))
 
     def put(new: Any) -> None:
         container.clear()

@@ -27,6 +27,7 @@ from torch.utils.data import Dataset
 from lrexp.tasks.objective import Objective
 from lrexp.training.hidden import places
 from lrexp.training.hidden.places import SCALARS, Origin, Place
+from lrexp.training.torch_internals import OPTIMIZER_NOTES
 
 # Libraries whose objects hold no state of training: Arrow's tables are immutable, and the rest only report
 # or pass messages.
@@ -157,8 +158,9 @@ class Walk:
         return places.entry(origin, table, key, _shape if is_weight else None)
 
     def _enter_attributes(self, origin: Origin, value: Any) -> None:
+        ignored = ("state", "param_groups", *OPTIMIZER_NOTES) if issubclass(type(value), Optimizer) else ()
         for table in _attributes(value):
-            is_module, no_hooks = isinstance(value, nn.Module), []
+            is_module, no_hooks = issubclass(type(value), nn.Module), []
             for name, each in table.items():
                 if is_module and name in MODULE_HOOKS and not each:
                     no_hooks.append(each)
@@ -166,11 +168,11 @@ class Walk:
                     for child in each:
                         self._follow(places.entry(origin.at(f".{child}"), each, child))
                     self._add(places.new_entries(origin.at("._modules"), each))
-                elif not (name in ("state", "param_groups") and isinstance(value, Optimizer)):
+                elif name not in ignored:
                     self._follow(places.entry(origin.at(f".{name}"), table, name))
             if no_hooks:  # as one place, because every module has a dozen such tables
                 self._add(Place("hooks", origin.at(".hooks"), value, partial(any, no_hooks)))
-            self._add(places.new_entries(origin.at(".__dict__"), table))
+            self._add(places.new_entries(origin.at(".__dict__"), table, ignored))
         for name in _slots(type(value)):
             self._follow(places.attribute(origin.at(f".{name}"), value, name))
 

@@ -1,0 +1,69 @@
+"""What stacks and the check for hidden state need of torch's private attributes and methods."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+# torch wraps these to hide them from `torch.compile`, and the wrapper imports `torch._dynamo`.
+HIDDEN_METHODS = ("add_param_group", "state_dict", "load_state_dict")
+# What torch notes on an optimizer for its own warnings and its profiler
+OPTIMIZER_NOTES = (
+    "_opt_called",
+    "_step_count",
+    "_zero_grad_profile_name",
+    "_warned_capturable_if_run_uncaptured",
+)
+
+
+@contextmanager
+def without_dynamo() -> Iterator[None]:
+    """Builds and saves optimizers without loading torch's compiler, which takes half as long as torch itself.
+
+    The block must not do so from compiled code.
+    """
+    with ExitStack() as undo:
+        for name in HIDDEN_METHODS:
+            method = getattr(Optimizer, name)
+            if getattr(method, "__globals__", {}).get("__name__") == "torch._compile":
+                undo.callback(setattr, Optimizer, name, method)
+                setattr(Optimizer, name, method.__wrapped__)
+        yield
+
+
+def writes_to(tensor: Tensor) -> int:
+    """torch's count of the writes to a tensor."""
+    return tensor._version
+
+
+def has_global_hooks() -> bool:
+    tables = (vars(sys.modules[kind.__module__]) for kind in (nn.Module, Optimizer))
+    return any(
+        hooks for table in tables for name, hooks in table.items()
+        if name.startswith("_global_") and name.endswith("_hooks")
+    )  # fmt: skip
+
+
+def has_step_hooks(optimizer: Optimizer) -> bool:
+    """True if it has any that are not lrexp's."""
+    hooks = (*optimizer._optimizer_step_pre_hooks.values(), *optimizer._optimizer_step_post_hooks.values())
+    return not all(getattr(hook, "__module__", "").startswith("lrexp.") for hook in hooks)
+
+
+def has_gradient_hooks(model: nn.Module) -> bool:
+    on_weights = any(each._backward_hooks or each._post_accumulate_grad_hooks for each in model.parameters())
+    return on_weights or any(each._backward_hooks or each._backward_pre_hooks for each in model.modules())
+
+
+def has_own_forward(model: nn.Module) -> bool:
+    """True if any module has a forward hook, or a `forward` that is not its class's."""
+    return any(
+        each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each) for each in model.modules()
+    )
+
+
+def children_by_name(model: nn.Module) -> dict[str, nn.Module | None]:
+    """Unlike `named_children`, it lists a module as often as the model uses it."""
+    return model._modules
