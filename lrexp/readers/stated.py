@@ -7,7 +7,7 @@ file holds is run or unpickled.
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -37,7 +37,7 @@ NUMBER = r"\d+\.?\d*(?:e[-+]?\d+)?"
 # The arguments end at the first line of progress.
 PROGRESS = re.compile(
     r"loss['\"]?[ :=|]+['\"]?\d+\.(?:\d{3}|\d+[,| ]+\S)|(?:epoch|step|iter|iteration)[ :\[]{1,12}\d+ ?/ *\d"
-    r"|(?<![\w-])(?:epoch|step|iter)[ :\[]{1,12}\d.{0,200}?\W(?:lr|learning.rate)[ :=\[]+\d",
+    rf"|(?<![\w-])(?:epoch|step|iter)[ :\[]{{1,12}}\d.{{0,200}}?\W{RATE_WORD}[ :=\[]+\d",
     re.IGNORECASE,
 )
 # Such a line lists arguments, although one of them may be named like a loss.
@@ -191,7 +191,7 @@ def _with_progress(log: RateLog, tail: str) -> Stated:
     rows = [lines[number] for number, _ in rated]
     after = "" if log.holds_other_runs else "\n".join(lines[rated[-1][0] :])
     epoch = EPOCH.search(rows[-1]) or EPOCH.search("\n".join(lines[max(rated[-1][0] - 3, 0) : rated[-1][0]]))
-    rows_left = _rows_left(rows)
+    rows_left = _rows_left(rows, log.unit == "epoch" or log.steps_per_epoch is not None)
     return replace(
         log.stated,
         epoch=log.stated.epoch if epoch is None else float(epoch[1]),
@@ -200,24 +200,34 @@ def _with_progress(log: RateLog, tail: str) -> Stated:
     )
 
 
-def _rows_left(rows: list[str]) -> float | None:
+def _rows_left(rows: list[str], has_epochs: bool) -> float | None:
     """How many more rows the last ETA has time for. None without one, or if it is only an epoch's."""
     etas = [(_seconds(eta), EPOCH.search(row)) for row in rows[-500:] if (eta := ETA.search(row))]
     if len(etas) < 2:
         return None
     seconds = [each for each, _ in etas]
     epochs = [epoch and float(epoch[1]) for _, epoch in etas]
-    if epochs[-1] is not None and all(epoch is None or epoch.is_integer() for epoch in epochs):
+    if (has_epochs or epochs[-1] is not None) and all(
+        epoch is None or epoch.is_integer() for epoch in epochs
+    ):
         # A run's ETA goes on falling where an epoch begins, and an epoch's starts again.
         starts = [i for i in range(1, len(etas)) if epochs[i] != epochs[i - 1]]
         if not starts or 2 * sum(seconds[i] > 2 * seconds[i - 1] for i in starts) >= len(starts):
             return None
-    start = max((i for i in range(1, len(etas)) if seconds[i] > 3 * seconds[i - 1] + 60), default=0)
+    return rows_left_by(seconds)
+
+
+def rows_left_by(seconds: Sequence[float]) -> float | None:
+    """How many more rows a run's last ETA has time for, given each row's. Infinite if they do not fall."""
+    seconds = seconds[-500:]
+    if len(seconds) < 2:
+        return None
+    start = max((i for i in range(1, len(seconds)) if seconds[i] > 3 * seconds[i - 1] + 60), default=0)
     falls = [
         (before - after) / 5 for before, after in zip(seconds[start:], seconds[start + 5 :], strict=False)
     ]
     pace = median(falls or [before - after for before, after in pairwise(seconds)])
-    return seconds[-1] / pace if pace > 0 else (None if seconds[-1] else 0.0)
+    return seconds[-1] / pace if pace > 0 else (math.inf if seconds[-1] > 1 else 0.0)
 
 
 def _seconds(eta: re.Match[str]) -> float:
