@@ -72,9 +72,8 @@ def compare_times(options: argparse.Namespace, scratch: Path) -> None:
     seconds = sweep(scratch / "timed", words, options.command)
     times += [plain(seed) for seed in range(half, 2 * half)]
     jobs, each = len(summary(scratch / "timed")), statistics.fmean(times)
-    print(
-        f"{jobs} jobs: {seconds:.1f} s, {seconds / (jobs * each):.3f} times as many plain runs of {each:.1f} s"
-    )
+    ratio = seconds / (jobs * each)
+    print(f"{jobs} jobs: {seconds:.1f} s, {ratio:.3f} times as many plain runs of {each:.1f} s")
 
 
 def main() -> None:
