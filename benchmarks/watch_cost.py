@@ -50,7 +50,7 @@ def update_cost(folder: Path, rounds: int) -> None:
 
     torch.set_num_threads(1)
     model = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10))
-    optimizer = torch.optim.AdamW([{"params": layer.parameters()} for layer in model[::2]])
+    optimizer = torch.optim.AdamW([{"params": layer.parameters()} for layer in (model[0], model[2])])
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 10**6)
     inputs, labels = torch.randn(160, 64), torch.randint(10, (160,))
 

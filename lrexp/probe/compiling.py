@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -20,7 +20,7 @@ def uncompiled(function: Listener, give_up: Callable[[Exception], None]) -> List
     if (
         "torch._dynamo" not in sys.modules
     ):  # which is slow to load, and which this loads only when it is called
-        return cast(Listener, torch._disable_dynamo(function))
+        return torch._disable_dynamo(function)  # type: ignore[attr-defined]
     hidden: Listener = torch._dynamo.disable(function)
     is_traced = getattr(torch.compiler, "is_dynamo_compiling", None)
     compiler = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", None)
@@ -54,4 +54,4 @@ def keep_hooks_under_compile() -> None:
         if isinstance(each, type) and issubclass(each, torch.optim.Optimizer) and "step" in vars(each):
             step: Any = each.step
             if "profile_name" not in step.__code__.co_varnames:
-                each.step = each.profile_hook_step(step)  # type: ignore[method-assign]
+                each.step = each.profile_hook_step(step)  # type: ignore[method-assign,assignment]

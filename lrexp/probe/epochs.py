@@ -14,9 +14,10 @@ class Epochs:
         # Passes that are yet to show whether they train: the iterator, and its batches at the last update
         self.untold: list[tuple[Any, int | None]] = []
         self._training: list[Any] = []
+        self._lengths: set[int] = set()
         # The batches of a pass that trains. 0 if its loader has no length, and None if there is no such pass.
         self.batches: int | None = None
-        # Whether all passes that trained have ended, and another has begun
+        # Whether all passes that trained have ended, and one has begun again
         self.repeated = False
 
     def begin(self, iterator: Any) -> None:
@@ -36,9 +37,11 @@ class Epochs:
                 # A loader with persistent workers uses one iterator for every pass.
                 running = [each for each in self._training if each() not in (None, iterator)]
                 running = [each for each in running if each()._num_yielded != _length(each())]
-                self.repeated = bool(self._training) and not running
-                self._training = [*running, reference]
                 self.batches = _length(iterator)
+                # By its length, since a program may build its loader anew for each epoch
+                self.repeated = self.batches in self._lengths and not running
+                self._lengths.add(self.batches)
+                self._training = [*running, reference]
 
 
 def _length(iterator: Any) -> int:

@@ -20,7 +20,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from . import FAILED, SETTINGS
 from .compiling import keep_hooks_under_compile, uncompiled
-from .optimizers import Track, Tracks, find_start, fingerprint, note_save, own_rate, share_weights
+from .optimizers import Track, Tracks, Watched, find_start, fingerprint, note_save, own_rate, share_weights
 from .patches import Listener, Patches, watched_instances
 from .review import Reviewer
 from .setting import Change, RateSetter, restore
@@ -77,6 +77,9 @@ class Probe:
         self._writer: Writer | None = None
         # The steps that are running in each thread, the outermost first
         self._running: dict[int, list[Step]] = {}
+        # The number of groups of each optimizer, by id, whose last step was neither within another nor around
+        # one. Its steps need no `Step`, which saves time. Any new optimizer may change that.
+        self._plain: dict[int, int] = {}
         # Updates whose rates or whose `found_inf` are still on an accelerator
         self._waiting: list[tuple[Track, list[Any], Any]] = []
         self._waiting_since = 0.0
@@ -164,6 +167,7 @@ class Probe:
 
     def _after_init(self, optimizer: Any, *_: Any) -> None:
         self.tracks.of(optimizer, new=True)
+        self._plain.clear()
         self.hook()
 
     def _after_save(self, optimizer: Any, *_: Any) -> None:
@@ -200,6 +204,7 @@ class Probe:
     def _before_deepspeed(self, wrapper: Any) -> None:
         steps = self._running.get(threading.get_ident())
         if hasattr(wrapper.optimizer, "state") and sum(x is wrapper for x in watched_instances()) == 1:
+            self._plain.clear()
             self._unwind(steps or [])
             self._before_step(wrapper.optimizer, (), {})
             step = self._running[threading.get_ident()][-1]
@@ -220,6 +225,8 @@ class Probe:
     def _before_step(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.interrupt is not None:
             raise self.interrupt
+        if not self._running and self._plain.get(id(optimizer)) == len(optimizer.param_groups):
+            return None
         steps = self._running.setdefault(threading.get_ident(), [])
         if steps and not _within_another_step():
             self._unwind(steps)
@@ -232,6 +239,7 @@ class Probe:
         if track is None or watched.groups != len(optimizer.param_groups):
             track = self._assign(optimizer)
         elif track.optimizer() is not optimizer:
+            self._plain.clear()
             self.tracks.take_back(optimizer, track)
         for outer in steps:
             key = id(outer.optimizer)
@@ -256,6 +264,7 @@ class Probe:
                 frame = frame.f_back
             if frame is not None or len(self.tracks.all) >= MAX_TRACKS:
                 return None
+        self._plain.clear()
         track = self.tracks.assign(optimizer)
         if not track.attempts:
             track.first_mark = fingerprint(optimizer)
@@ -293,24 +302,30 @@ class Probe:
         if steps:
             step = steps.pop()
             self._finish(step, steps, applied=not step.wraps)
+        elif (watched := self.tracks.watched.get(id(optimizer))) is not None and watched.track is not None:
+            self._record(optimizer, watched, watched.track)
+            if watched.track.attempts >= watched.track.next_review:
+                self.reviewer.review(watched.track)
 
     def _finish(self, step: Step, outer: list[Step], applied: bool) -> None:
         """Records the update. It reads the rates only now, because a closure may have changed them."""
         track = step.track
         if applied and track is not None and not (outer and outer[-1].wraps and track in outer[-1].stepped):
-            self._record(step.optimizer, track)
+            self._record(step.optimizer, self.tracks.of(step.optimizer), track)
             step.stepped.append(track)
+            if not (outer or step.wraps or self.setter):
+                self._plain[id(step.optimizer)] = len(step.optimizer.param_groups)
         if step.changes:
             restore(step.changes)
         if outer:
             outer[-1].stepped += step.stepped
             return
+        self._running.pop(threading.get_ident(), None)
         for track in step.stepped:
             if track.attempts >= track.next_review:
                 self.reviewer.review(track)
 
-    def _record(self, optimizer: Any, track: Track) -> None:
-        watched = self.tracks.watched[id(optimizer)]
+    def _record(self, optimizer: Any, watched: Watched, track: Track) -> None:
         if not watched.announced:
             watched.announced = True
             self._announce(optimizer, track, watched.skipped)

@@ -36,7 +36,7 @@ class Pace:
             self._made += 1
             values = {key: trend(self._made) for key, trend in self._arguments.items()}
             positional = [values.pop(key) for key in list(values) if isinstance(key, int)]
-            getattr(self.scheduler, self.method)(*positional, **values)  # type: ignore[misc]
+            getattr(self.scheduler, self.method)(*positional, **values)  # type: ignore[arg-type]
 
 
 def find_pace(

@@ -77,7 +77,8 @@ class History:
         last.count += 1
         last.order = order
         if args or kwargs or last.arguments:
-            last.arguments = {key: _plain(value) for key, value in (*enumerate(args), *kwargs.items())}
+            given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+            last.arguments = {key: _plain(value) for key, value in given}
 
 
 def _plain(value: Any) -> Any:

@@ -23,26 +23,28 @@ from lrexp.store.run_folder import TRACE
 from lrexp.trace import RateLog, Trace
 
 # Between two checks of a trace lie at least so many seconds, and so many times what the last one took.
-CHECK_SECONDS, CHECK_PAUSE = 0.1, 40
+CHECK_SECONDS, CHECK_PAUSE = 0.1, 50
 # The updates at the end of a long trace that are checked more often than the whole
 RECENT = 10_000
+# While the program runs, a longer trace is checked at evenly spaced updates.
+MAX_POINTS = 500_000
 
 
 class Pacer:
     """Spaces checks by what they cost, so that they take a small share of a core."""
 
     def __init__(self) -> None:
-        self._updates, self._next = 0, 0.0
+        self.updates, self._next = 0, 0.0
 
     def is_due(self, updates: int) -> bool:
-        return updates != self._updates and time.monotonic() >= self._next
+        return updates != self.updates and time.monotonic() >= self._next
 
     @contextmanager
     def timing(self, updates: int, rivals: int) -> Iterator[None]:
         started = time.thread_time()
         yield
         pause = max(CHECK_SECONDS, (time.thread_time() - started) * CHECK_PAUSE * rivals)
-        self._updates, self._next = updates, time.monotonic() + pause
+        self.updates, self._next = updates, time.monotonic() + pause
 
 
 class Judge:
@@ -129,24 +131,25 @@ class Judge:
         """Checks the run so far, if that is due. `rivals` traces share the time for it."""
         watched = self.watched
         self.report(self.observed(exited=False))
-        if watched.follows_look_ahead:
+        if watched.follows_look_ahead and self._whole.updates:  # Once, for the length that a Trainer states
             return
-        urgent = watched.optimizer.rates.count > 2 * RECENT and self._recent_updates_look_faulty(rivals)
-        if urgent or self._whole.is_due(watched.done):
+        suspected = self._new_in_recent_updates(rivals) if watched.optimizer.rates.count > 2 * RECENT else {}
+        if suspected or self._whole.is_due(watched.done):
             with self._whole.timing(watched.done, rivals):
-                trace = replace(watched.trace(), length=self.length(ended=False))
-                self.report(self._check(self._log(trace, False, ()), partial=True).findings)
+                trace = replace(watched.trace(MAX_POINTS), length=self.length(ended=False))
+                findings = self._check(self._log(trace, False, ()), partial=True).findings
+                self.report([suspected.get(each.rule, each) for each in findings])
 
-    def _recent_updates_look_faulty(self, rivals: int) -> bool:
-        """True if the end of a long trace shows a new fault, which only the whole can confirm."""
+    def _new_in_recent_updates(self, rivals: int) -> dict[str, Finding]:
+        """The new faults at the end of a long trace, by rule. Only the whole trace can confirm one."""
         done = self.watched.done
         if not self._recent.is_due(done):
-            return False
+            return {}
         with self._recent.timing(done, rivals):
             found = check(self._log(self.watched.since(done - RECENT), False, ()), partial=True)
         rules = {each.rule for each in found.findings if each.severity != "note"}
         new, self._suspected = rules - self._suspected - self._said - set(self._options.ignore), rules
-        return bool(new)
+        return {each.rule: each for each in found.findings if each.rule in new}
 
     def check_at_end(self, exited: bool, observed: Sequence[Finding]) -> Check:
         ended = self.has_ended(exited)

@@ -37,6 +37,10 @@ class WatchedTrace:
         return cls(optimizer, _before(trace, optimizer.start), resumes)
 
     @property
+    def first(self) -> int:
+        return self.optimizer.start if self.earlier is None else int(self.earlier.steps[0])
+
+    @property
     def done(self) -> int:
         return self.optimizer.start + self.optimizer.rates.count
 
@@ -44,8 +48,16 @@ class WatchedTrace:
     def groups(self) -> int:
         return max(len(self.optimizer.rates.values), 0 if self.earlier is None else len(self.earlier.rates))
 
-    def trace(self) -> Trace:
-        return self.optimizer.trace if self.earlier is None else _joined(self.earlier, self.optimizer.trace)
+    def trace(self, max_points: int | None = None) -> Trace:
+        """All updates, or of a longer trace than `max_points` every second, third or so, up to the last."""
+        every = 1 if max_points is None else -(-(self.done - self.first) // max_points)
+        start, skipped = self.optimizer.start, (self.optimizer.rates.count - 1) % every
+        own = Trace(
+            np.arange(start + skipped, self.done, every), self.optimizer.rates.values[:, skipped::every]
+        )
+        if self.earlier is None:
+            return own
+        return _joined(at_rows(self.earlier, (self.done - 1 - self.earlier.steps) % every == 0), own)
 
     def since(self, step: int) -> Trace:
         """The updates of the running process from a step on."""

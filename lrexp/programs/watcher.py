@@ -22,7 +22,7 @@ from lrexp.readers.logs.watch import WATCH
 from lrexp.store.commands import shown_path
 from lrexp.store.previous import PREVIOUS
 from lrexp.store.records import Result, Status
-from lrexp.store.run_folder import TRACE
+from lrexp.store.run_folder import RESULT, TRACE
 from lrexp.sweeps.logged.metrics import final_scores, has_diverged
 from lrexp.trace import Trace
 
@@ -243,5 +243,8 @@ class Watcher:
                 # Under --preview, the few updates that were made have no shape to speak of.
                 previewed = self._options.preview and not exited and main.foreseen
                 self.folder.write_check(replace(previewed, findings=found.findings) if previewed else found)
-                self.folder.write_result(result, outcome.exit_status)
+                if (self.folder.path / RESULT).exists():
+                    self._printer.say(f"The program has written a {RESULT} of its own, so lrexp writes none.")
+                else:
+                    self.folder.write_result(result, outcome.exit_status)
                 self.folder.write_page(replace(found, log=log), main.watched.preview())

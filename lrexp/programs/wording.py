@@ -96,8 +96,9 @@ def hurried(ahead: LookAhead, warmup: int | None) -> str | None:
         return None
     steps = f"{warmup * count:,.0f}"
     return (
-        f"So its warm-up of {steps} steps lasts only {pluralize(warmup, 'update')}. Accelerate steps a "
-        f"scheduler once for each process: if {steps} updates were meant, multiply it by {count:g}."
+        f"So its warm-up of {steps} steps lasts only {pluralize(warmup, 'update')}. If {steps} updates "
+        f"were meant, step it once per update. Accelerate steps it for each process, so there multiply its "
+        f"lengths by {count:g}."
     )
 
 

@@ -8,6 +8,8 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, StepLR
 from torch.utils.data import DataLoader
 
 import lrexp
+from lrexp.programs import in_process, judge
+from lrexp.programs.watcher import Watcher
 from tests.programs.loops import faults, model_and_sgd, rates, train, update
 
 
@@ -99,6 +101,17 @@ def test_a_scheduler_of_epochs_is_never_stepped_only_once_an_epoch_has_passed(st
     assert interrupted(lambda: epochs(2)) == ({} if stepped else {"never-stepped": 0})
 
 
+def test_an_epoch_may_pass_over_several_loaders():
+    def epoch():
+        model, optimizer = model_and_sgd()
+        _scheduler = StepLR(optimizer, 1, 0.5)
+        for batches in (30, 90):
+            for _ in DataLoader(range(batches)):
+                update(model, optimizer)
+
+    assert interrupted(epoch) == {}
+
+
 def test_without_a_loader_or_a_length_it_is_named_at_the_end():
     with lrexp.watch() as run:
         model, optimizer = model_and_sgd()
@@ -182,6 +195,13 @@ def test_a_program_that_starts_anew_is_a_new_run_and_the_old_one_is_kept(tmp_pat
     assert (tmp_path / "checkpoint.pt").read_text() == "the program's own"
 
 
+def test_a_result_that_the_program_writes_to_the_same_folder_stays(tmp_path):
+    with lrexp.watch(out=tmp_path):
+        train(*model_and_sgd(), 5)
+        (tmp_path / "result.json").write_text("the program's own")
+    assert "the program's own" in [file.read_text() for file in tmp_path.rglob("result.json")]
+
+
 @pytest.mark.parametrize("updates", [3, 25, 60, 150])
 def test_a_healthy_run_that_is_unfinished_meets_what_is_expected(updates):
     def block():
@@ -201,3 +221,16 @@ def test_stop_leaves_the_block_at_the_first_fault():
             scheduler.step()
     assert run.stopped
     assert faults(run)["rebound"] == 31
+
+
+def test_a_fault_late_in_a_long_run_is_named_at_its_exact_step(monkeypatch, capsys):
+    monkeypatch.setattr(judge, "RECENT", 200)
+    monkeypatch.setattr(judge, "MAX_POINTS", 100)
+    monkeypatch.setattr(in_process, "POLL_SECONDS", 1000)
+    watchers, start = [], Watcher.__init__
+    monkeypatch.setattr(Watcher, "__init__", lambda *args: watchers.append(args[0]) or start(*args))
+    with lrexp.watch():
+        model, optimizer = model_and_sgd()
+        train(model, optimizer, 1094, CosineAnnealingLR(optimizer, 1003).step)
+        watchers[0].poll()
+        assert "warning: rebound at step 1,004" in capsys.readouterr().err

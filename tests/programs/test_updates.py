@@ -57,12 +57,6 @@ def test_the_weights_and_the_generator_end_the_same_and_torch_is_left_as_it_was(
     )
 
 
-class Halved(SGD):
-    def step(self, closure=None):
-        self.param_groups[0]["lr"] /= 2
-        return super().step(closure)
-
-
 class Wrapper(torch.optim.Optimizer):
     """As SAM and Lookahead are. With `own_groups`, its `lr` is not the one that is used."""
 
@@ -77,10 +71,24 @@ class Wrapper(torch.optim.Optimizer):
 
 
 def test_a_subclass_that_calls_super_makes_one_update():
-    model_and_sgd()  # which puts torch's hooks on SGD.step too
+    class Parent(torch.optim.Optimizer):
+        def __init__(self, params, lr):
+            super().__init__(params, {"lr": lr})
+
+        def step(self):
+            pass
+
+    class Halved(Parent):
+        def step(self):
+            self.param_groups[0]["lr"] /= 2
+            super().step()
+
     with lrexp.watch() as run:
-        train(*model_and_sgd(0.8, Halved), 3)
-    assert [rates(each) for each in run.traces] == [[0.4, 0.2, 0.1]]
+        model, optimizer = model_and_sgd(0.8, Halved)
+        train(model, optimizer, 2)
+        model_and_sgd(kind=Parent)  # From now on, torch calls the hooks twice.
+        train(model, optimizer, 2)
+    assert [rates(each) for each in run.traces] == [[0.4, 0.2, 0.1, 0.05]]
 
 
 @pytest.mark.parametrize("own_groups", [False, True])
