@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from lrexp import probe
-from lrexp.probe.writer import Writer
+from lrexp.probe.writer import DIRECT_UPDATES, Writer
 from lrexp.programs.options import Options
 from lrexp.programs.printer import Printer
 from lrexp.programs.recording import RECORD
@@ -55,23 +55,23 @@ def update_cost(folder: Path, rounds: int) -> None:
     inputs, labels = torch.randn(160, 64), torch.randint(10, (160,))
 
     def seconds(updates: int) -> float:
-        started = time.thread_time()
+        started = time.process_time()
         for _ in range(updates):
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(inputs), labels).backward()
             optimizer.step()
             scheduler.step()
-        return (time.thread_time() - started) / updates
+        return (time.process_time() - started) / updates
 
     pairs = []
     for _ in range(rounds):
         seconds(5)
-        plain = seconds(200)
+        plain = seconds(500)
         watching = Probe(prepare_probe(folder, look_ahead=True))
         watching.install()
         watching.hook()
-        seconds(100)  # in which the probe follows the scheduler more closely
-        pairs.append((plain, seconds(200)))
+        seconds(DIRECT_UPDATES)  # in which the probe follows the scheduler closely, and writes each update
+        pairs.append((plain, seconds(500)))  # with one of its reviews
         watching.uninstall()
     plain, ratio = statistics.median(a for a, _ in pairs), statistics.median(b / a for a, b in pairs)
     print(f"update: {plain * 1e3:.2f} ms plain, and {ratio:.3f} times that with the probe ({rounds} pairs)")
@@ -153,7 +153,7 @@ def main() -> None:
     parser.add_argument("--updates", type=int, default=10**7, help="of the long run")
     arguments = parser.parse_args()
     parts: dict[str, Callable[[Path], None]] = {
-        "update": lambda folder: update_cost(folder, 20),
+        "update": lambda folder: update_cost(folder, 15),
         "start": lambda folder: start_cost(folder, 3),
         "memory": lambda folder: memory_growth(folder, 100_000),
         "long": lambda folder: long_run(folder, arguments.updates, 20),

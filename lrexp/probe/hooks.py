@@ -124,8 +124,10 @@ class Probe:
     def uninstall(self) -> None:
         """Writes what is left, and ends the probe."""
         if self.active:
-            with suppress(Exception):
+            try:
                 self.write_waiting()
+            except Exception as error:
+                self._fail(error)
         self.disable()
         atexit.unregister(self.uninstall)
         if self._writer is not None:
@@ -361,7 +363,7 @@ class Probe:
             self.write_waiting()
 
     def write_waiting(self) -> None:
-        """Waits for the accelerator, after which every track's count of updates is exact."""
+        """Writes every update so far. It waits for the accelerator, so the tracks' counts are then exact."""
         waiting, self._waiting = self._waiting, []
         for track, rates, overflow in waiting:
             if overflow is not None and float(overflow):
@@ -369,6 +371,8 @@ class Probe:
                 self.writer.event("skipped", optimizer=track.number, after=track.updates, count=1)
             else:
                 self.writer.rates(track.number, [0.0 if rate is None else float(rate) for rate in rates])
+        if self._writer is not None:
+            self._writer.flush()
 
     def _announce(self, optimizer: Any, track: Track, skipped: int) -> None:
         self.writer.event(

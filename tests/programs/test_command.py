@@ -44,6 +44,7 @@ print("val_loss: 0.25", flush=True)
 with open("used.json", "w") as file:
     json.dump(used, file)
 if then == "exit":
+    time.sleep(2)
     os._exit(3)
 time.sleep(float(then))
 """
@@ -142,7 +143,7 @@ def test_stop_ends_a_program_at_a_live_finding(watch):
 
 @slow
 def test_a_program_that_ends_abruptly_keeps_its_status_and_its_trace(watch):
-    status, _, err = watch(*train(60, 30, "exit"))
+    status, _, err = watch(*train(600, 30, "exit"))
     assert status == 3
     assert column("w/trace.csv") == stored("used.json")
     assert "rebound" in err
