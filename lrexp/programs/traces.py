@@ -27,12 +27,8 @@ class WatchedTrace:
     _compared: tuple[LookAhead, float, int] | None = field(default=None, repr=False)
 
     @classmethod
-    def continuing(
-        cls, optimizer: OptimizerRates, number: int, trace: Trace, resumed_at: Sequence[int]
-    ) -> "WatchedTrace | None":
-        """Continues the trace of an earlier optimizer `number`. None unless this one has its checkpoint."""
-        if number != optimizer.number or trace.steps[0] >= optimizer.start:
-            return None
+    def continuing(cls, optimizer: OptimizerRates, trace: Trace, resumed_at: Sequence[int]) -> "WatchedTrace":
+        """Continues an earlier trace at the step of the optimizer's checkpoint."""
         resumes = (*(step for step in resumed_at if step < optimizer.start), optimizer.start)
         return cls(optimizer, _before(trace, optimizer.start), resumes)
 

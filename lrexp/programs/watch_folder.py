@@ -38,14 +38,14 @@ class TraceSpec:
     # The optimizer's number in its process, its class, its schedulers' classes and its number of weights
     number: int
     optimizer: str
-    schedulers: Sequence[str]
+    schedulers: Sequence[str] = field(hash=False)
     weights: int
     # The updates that the run is to have, if that is known, and whether it has come to its end
     length: int | None
     ended: bool
-    resumed_at: Sequence[int]
+    resumed_at: Sequence[int] = field(hash=False)
     # The findings that the rates alone do not show, each as its rule, step and message
-    observed: Sequence[tuple[str, int | None, str]] = ()
+    observed: Sequence[tuple[str, int | None, str]] = field(hash=False)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from lrexp.readers.logs.watch import WATCH
 from lrexp.store.commands import shown_path
 from lrexp.store.previous import PREVIOUS
 from lrexp.store.records import Result, Status
-from lrexp.store.run_folder import RESULT, TRACE
+from lrexp.store.run_folder import RESULT, TRACE, RunFolder
 from lrexp.sweeps.logged.metrics import final_scores, has_diverged
 from lrexp.trace import Trace
 
@@ -67,7 +67,7 @@ class Watcher:
         self._judges: list[Judge] = []
         self._known: set[OptimizerRates] = set()
         # The traces of the launch before, which optimizers from a checkpoint continue
-        self._earlier: list[tuple[TraceSpec, Trace]] = []
+        self._earlier: dict[TraceSpec, Trace] = {}
         self._spec: WatchSpec | None = None
         self._previews: dict[int, LookAhead] = {}
         self._writable = True
@@ -109,41 +109,47 @@ class Watcher:
         """Starts a trace, or continues that of an earlier process or launch."""
         if len(self._known) == 1:
             self._take_folder(optimizer)
-        for judge in reversed(self._judges if optimizer.start else []):
+        for judge in reversed(self._judges):
             old = judge.watched
-            if continued := WatchedTrace.continuing(
-                optimizer, old.optimizer.number, old.trace(), old.resumed_at
-            ):
-                judge.watched = continued
+            same = (old.optimizer.number, old.optimizer.weights) == (optimizer.number, optimizer.weights)
+            if same and old.first < optimizer.start:
+                judge.watched = WatchedTrace.continuing(optimizer, old.trace(), old.resumed_at)
                 return
-        watched = self._continued(optimizer) or WatchedTrace(optimizer)
+        watched = WatchedTrace(optimizer)
+        if spec := self._earlier_spec(optimizer):
+            watched = WatchedTrace.continuing(optimizer, self._earlier.pop(spec), spec.resumed_at)
         self._judges.append(Judge(watched, self.recording, self._options, self._printer))
         if len(self._judges) > MAX_TRACES:
             self._printer.say_once(f"The program has over {MAX_TRACES} optimizers. The others are left out.")
 
-    def _continued(self, optimizer: OptimizerRates) -> WatchedTrace | None:
-        found = (
-            WatchedTrace.continuing(optimizer, x.number, trace, x.resumed_at) for x, trace in self._earlier
-        )
-        return next(filter(None, found), None)
+    def _earlier_spec(self, optimizer: OptimizerRates) -> TraceSpec | None:
+        """Of the trace in the launch before whose checkpoint the optimizer has: one of as many weights."""
+        alike = [
+            spec
+            for spec, trace in self._earlier.items()
+            if spec.weights == optimizer.weights and trace.steps[0] < optimizer.start
+        ]
+        return min(alike, key=lambda spec: spec.number != optimizer.number, default=None)
 
     def _take_folder(self, first: OptimizerRates) -> None:
         """Continues the folder's run if the first optimizer has its checkpoint, and else sets it aside."""
+        finished = False
         if first.start and (self.folder.path / WATCH).is_file():
             try:
-                self._earlier = [(each, self.folder.trace(each.file)) for each in self.folder.spec().traces]
+                self._earlier = {each: self.folder.trace(each.file) for each in self.folder.spec().traces}
+                finished = RunFolder(self.folder.path).result().status == "done"
             except InputError as error:
-                self._printer.say(f"The earlier trace cannot be continued. {error}")
-        if continued := self._continued(first) is not None:
+                self._printer.say(f"The earlier run cannot be read. {error}")
+        spec = self._earlier_spec(first)
+        continued = spec is not None
+        # To go back into a run that had come to its end is to give up that end.
+        rewound = spec is not None and finished and self._earlier[spec].steps[-1] >= first.start
+        if continued:
             self._printer.say(
                 f"The program starts from a checkpoint, so its trace goes on at step {first.start:,}."
             )
         else:
-            self._earlier = []
-        # To go back into a run that had come to its end is to give up that end.
-        rewound = any(
-            x.ended and x.number == first.number and t.steps[-1] >= first.start for x, t in self._earlier
-        )
+            self._earlier = {}
         with self._writing():
             copied = (rewound or not continued) and self.folder.keep_earlier_run()
             if copied:

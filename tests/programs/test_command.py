@@ -149,6 +149,43 @@ def test_a_program_that_ends_abruptly_keeps_its_status_and_its_trace(watch):
     assert "rebound" in err
 
 
+RESUME = """
+import os, signal, time, torch
+model = torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda x: min((x + 1) / 20, (200 - x) / 180))
+if resumed := os.path.exists("last.pt"):
+    for each, state in zip((model, optimizer), torch.load("last.pt")):
+        each.load_state_dict(state)
+print("resumed:", resumed, flush=True)
+for step in range(1, 61):
+    model(torch.ones(2)).sum().backward()
+    optimizer.step(), scheduler.step()
+    if step == 50 and not resumed:
+        torch.save([model.state_dict(), optimizer.state_dict()], "last.pt")
+time.sleep(200)
+"""
+
+
+@slow
+def test_a_resume_without_the_schedulers_state_after_everything_was_killed(watch, python):
+    Path("resume.py").write_text(RESUME)
+    first = python("-m", "lrexp", "watch", "--out", "w", "--", sys.executable, "resume.py")
+    while not (Path("w/watch.json").exists() and len(column("w/trace.csv")) == 60):
+        assert first.poll() is None
+        time.sleep(0.2)
+    children = psutil.Process(first.pid).children()
+    first.kill()
+    assert all(is_gone(child.pid) for child in children)
+
+    status, _, err = watch("--stop", "--", sys.executable, "resume.py")
+    assert status == 1
+    assert "goes on at step 50" in err and "warning: warmup-replay at step 51" in err
+    assert column("w/trace.csv", "step")[:52] == list(range(52))
+    assert Path("w/output.log").read_text() == "resumed: False\nresumed: True\n"
+    assert not Path("w/.previous").exists()
+
+
 RANKS = """
 import json, torch, accelerate, torch.distributed.optim
 accelerator = accelerate.Accelerator(cpu=True)

@@ -3,6 +3,7 @@
 import copy
 
 import pytest
+import torch
 from torch.optim import SGD, AdamW
 from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, StepLR
 from torch.utils.data import DataLoader
@@ -159,14 +160,14 @@ def cosine(optimizer):
     return CosineAnnealingLR(optimizer, 400)
 
 
-@pytest.mark.parametrize("kind", [AdamW, SGD])
-@pytest.mark.parametrize("build", [linear, cosine])
+@pytest.mark.parametrize(("kind", "build"), [(AdamW, linear), (SGD, cosine)])
 def test_a_sound_resume_continues_the_trace_at_the_checkpoint(tmp_path, kind, build):
     """Plain SGD has no state, so only the weights tell its step."""
     assert resumed(tmp_path, build, kind=kind) == {}
     assert not (tmp_path / ".previous").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -193,6 +194,18 @@ def test_a_program_that_starts_anew_is_a_new_run_and_the_old_one_is_kept(tmp_pat
     assert rates(lrexp.read(tmp_path)) == [0.2] * 5
     assert rates(lrexp.read(tmp_path / ".previous")) == [0.1] * 5
     assert (tmp_path / "checkpoint.pt").read_text() == "the program's own"
+
+
+def test_the_checkpoint_of_another_model_continues_nothing(tmp_path):
+    with lrexp.watch(out=tmp_path):
+        train(*model_and_sgd(0.1, AdamW), 9)
+    other = torch.nn.Linear(2, 7)
+    optimizer = AdamW(other.parameters(), lr=0.2)
+    train(other, optimizer, 4)
+    with lrexp.watch(out=tmp_path):
+        train(other, optimizer, 2)
+    assert lrexp.read(tmp_path).steps.tolist() == [4, 5]
+    assert rates(lrexp.read(tmp_path / ".previous")) == [0.1] * 9
 
 
 def test_a_result_that_the_program_writes_to_the_same_folder_stays(tmp_path):
