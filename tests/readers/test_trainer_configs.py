@@ -330,6 +330,7 @@ def test_a_hydra_config_with_several_schedules_and_nested_keys(saved):
         (HYDRA + "a: &a [*a]", "not valid YAML: .*recursive"),
         ("scheduler:\n  _target_: my.lr_scheduler.StepLR", "StepLR is neither lrexp's nor torch's"),
         (HF + "Warmup_Steps: 2", "Warmup_Steps=2 is not traced, but looks like warmup_steps"),
+        ("trl sft --learning_rate 1 --max_steps 9 --num_train 1", "short for --num_train_epochs"),
         (HF + "num_train_epoch: 2", "looks like num_train_epochs"),
         (HF + "lr_scheduler: cosine\nlr_scheduler_type: linear", "contradicts"),
         (MEGATRON + "--lr_warmup_iters 2", "looks like lr-warmup-iters"),

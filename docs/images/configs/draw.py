@@ -14,22 +14,22 @@ SYSTEMS = ("transformers", "megatron", "timm", "deepspeed", "maxtext")
 FROM_0 = {"warmup": 20, "start_factor": 0}
 FLOOR = {"min_lr_ratio": 0.1}
 ROWS = {
-    "`constant`": ("Constant", FROM_0),
-    "`linear`": ("Linear", FROM_0),
-    "`cosine`": ("Cosine", FROM_0),
-    "`cosine`, with a floor": ("Cosine", FROM_0 | FLOOR),
-    "`cosine`, warming up from 10%": ("Cosine", {"warmup": 20, "start_factor": 0.1}),
-    "`cosine`, with a floor, ending at step 150": ("Cosine", FROM_0 | FLOOR | {"decay": 130}),
-    "`wsd`": ("WSD", FROM_0),
-    "`wsd`, with a floor": ("WSD", FROM_0 | FLOOR),
-    "`wsd`, with `shape=sqrt`": ("WSD", FROM_0 | {"shape": "sqrt"}),
-    "`polynomial`, with `power=2`": ("Polynomial", FROM_0 | {"power": 2}),
-    "`exponential`": ("Exponential", FROM_0),
-    "`inverse_sqrt`": ("InverseSqrt", FROM_0),
-    "`step`": ("Step", FROM_0),
-    "`restarts`": ("Restarts", FROM_0),
-    "`onecycle`": ("OneCycle", {}),
-    "`rangetest`": ("RangeTest", {}),
+    "constant": ("Constant", FROM_0),
+    "linear": ("Linear", FROM_0),
+    "cosine": ("Cosine", FROM_0),
+    "cosine+floor": ("Cosine", FROM_0 | FLOOR),
+    "cosine+start": ("Cosine", {"warmup": 20, "start_factor": 0.1}),
+    "cosine+floor+early": ("Cosine", FROM_0 | FLOOR | {"decay": 130}),
+    "wsd": ("WSD", FROM_0),
+    "wsd+floor": ("WSD", FROM_0 | FLOOR),
+    "wsd+sqrt": ("WSD", FROM_0 | {"shape": "sqrt"}),
+    "polynomial": ("Polynomial", FROM_0 | {"power": 2}),
+    "exponential": ("Exponential", FROM_0),
+    "inverse_sqrt": ("InverseSqrt", FROM_0),
+    "step": ("Step", FROM_0),
+    "restarts": ("Restarts", FROM_0),
+    "onecycle": ("OneCycle", {}),
+    "rangetest": ("RangeTest", {}),
 }
 # "Warm up for 10 of 40 steps, then a cosine", with the fewest keys that each system needs
 COSINES = {
@@ -50,13 +50,14 @@ def read(text: str, supplied: Supplied) -> RateLog:
 
 
 def table() -> str:
-    lines = [f"| schedule | {' | '.join(f'`{name}`' for name in SYSTEMS)} |", "|---" * 6 + "|"]
+    exact: dict[str, list[str]] = {system: [] for system in SYSTEMS}
     for title, (name, keys) in ROWS.items():
         config = {"lr": 0.001, "steps": 200, "schedule": {"_target_": f"lrexp.{name}", **keys}}
         source = read(yaml.safe_dump(config), Supplied(steps_per_epoch=10))
-        cells = ("exact" if translate(source, system).exact else "-" for system in SYSTEMS)
-        lines.append(f"| {title} | {' | '.join(cells)} |")
-    return "\n".join(lines)
+        for system in SYSTEMS:
+            exact[system] += [title] * translate(source, system).exact
+    rows = (f"| `{system}` | {', '.join(titles)} |" for system, titles in exact.items())
+    return "\n".join(["| `--to` | is exact for |", "|---|---|", *rows])
 
 
 def draw() -> None:

@@ -135,6 +135,8 @@ class Timm(ConfigSystem):
         return [lambda step: rate(step // per_epoch)]
 
     def warmup(self, keys: Keys) -> int | None:
+        if keys["sched"] == "none":
+            return None
         return round(float(keys["warmup_epochs"] * (keys[EPOCH] or 1)))
 
     def ignored(self, keys: Keys) -> Iterator[IgnoredSetting]:

@@ -108,7 +108,7 @@ UNTRACED = (
 # Keys that give some parameters a peak of their own
 OTHER_PEAKS = rf"(?!scale_lr).+_{RATE_WORD}(_ratio|_scale)?|lr_groups"
 # argparse takes the start of a flag for the flag. A shorter start than this may well be a flag of its own.
-MAX_LETTERS_LEFT_OUT = 3
+MAX_LETTERS_LEFT_OUT, MIN_LETTERS = 3, 6
 
 
 class Transformers(ConfigSystem):
@@ -268,8 +268,14 @@ class Transformers(ConfigSystem):
 def _spelt_out(flag: str, known: list[str]) -> str:
     """The known flag that argparse would take this one for, or else the flag itself."""
     longer = [key for key in known if key.startswith(flag)]
-    is_start = len(longer) == 1 and len(longer[0]) - len(flag) <= MAX_LETTERS_LEFT_OUT
-    return longer[0] if is_start else flag
+    if flag in known or not longer or len(flag) < MIN_LETTERS:
+        return flag
+    if len(longer) > 1 or len(longer[0]) - len(flag) > MAX_LETTERS_LEFT_OUT:
+        raise InputError(
+            f"its --{flag} may be a flag of the program's own, or short for --{' or --'.join(longer)}. "
+            f"Spell it out, if it means that. {PREVIEW}"
+        )
+    return longer[0]
 
 
 def _stated(config: Keys) -> Keys:
