@@ -96,6 +96,9 @@ def test_a_run_is_stuck_in_its_warmup_only_if_it_is_known_to_be_over(before, aft
         ("lr_scheduler='CosineAnnealingLR', epochs=40", True),
         ("sched='cosine', epochs=2000", False),
         ("sched='step', epochs=20", False),
+        ("sched='multistep', milestones=[10, 15], epochs=20", True),
+        ("sched='multistep', milestones=[100, 150], epochs=20", False),
+        ("cos_lr=True, epochs=20", True),
         ("lr_scheduler='constant', epochs=20", False),
         ("noise_scheduler='cosine', beta_schedule='linear', epochs=20", False),
         ("sched='cosine', use_scheduler=False, epochs=20", False),
@@ -151,6 +154,20 @@ def test_whole_runs(rate, found):
 def test_a_rebound_in_a_log_that_begins_late(since, until, checked):
     rates = [1.1 + math.cos(math.pi * epoch / 50) for epoch in range(until)]
     assert faults(checked(rates, since=since, length=until)) == [("rebound", since // 50 * 50 + 1)]
+
+
+@pytest.mark.parametrize(("factor", "found"), [(10**0.1, []), (2, ["runaway"])])
+def test_a_short_range_test_is_no_runaway(factor, found):
+    assert rules(check(log_of([1e-3 * factor**epoch for epoch in range(10)], 10))) == found
+
+
+@pytest.mark.parametrize(("left", "found"), [(0, ["stuck-in-warmup"]), (50, [])])
+def test_an_eta_in_event_files(left, found, tmp_path):
+    with pytest.importorskip("torch.utils.tensorboard").SummaryWriter(tmp_path) as writer:
+        for row in range(15):
+            writer.add_scalar("lr", (row + 1) * 1e-5, 20 * row + 19)
+            writer.add_scalar("eta_seconds", 10 * (14 - row + left), 20 * row + 19)
+    assert rules(check(load(tmp_path))) == found
 
 
 def test_a_resumed_one_cycle_is_no_rebound(checked):
