@@ -173,7 +173,7 @@ class ConfigSystem(Reader):
         return None
 
     def uneven_decay(self, keys: Keys) -> tuple[str, float] | None:
-        """The shape and the floor of a decay whose pace changes in mid-run, which no fit can name."""
+        """The shape and the floor of a decay that counts samples or tokens, where a fit in steps cannot."""
         return None
 
     def ignored(self, keys: Keys) -> Iterable[IgnoredSetting]:

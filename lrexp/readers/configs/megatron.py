@@ -162,9 +162,9 @@ class Megatron(ConfigSystem):
         return batches.steps_to(_tokens(keys, "lr-warmup-tokens") / _tokens(keys, SEQUENCE, 1))
 
     def uneven_decay(self, keys: Keys) -> tuple[str, float] | None:
-        if len(_batches(keys).rampup) <= (self.warmup(keys) or 0) + 1 or keys[STYLE] == "constant":
-            return None
-        return SHAPES[keys[STYLE]], float(keys["min-lr"])
+        is_uneven = len(_batches(keys).rampup) > (self.warmup(keys) or 0) + 1 or keys["lr-decay-tokens"]
+        is_stated = is_uneven and keys[STYLE] != "constant"
+        return (SHAPES[keys[STYLE]], float(keys["min-lr"])) if is_stated else None
 
     def rates(self, keys: Keys) -> list[Rate]:
         style = values.choice(STYLE, keys[STYLE], STYLES)
