@@ -15,6 +15,7 @@ from lrexp import formats
 from lrexp.analysis.causes import Names
 from lrexp.analysis.check import Check, check
 from lrexp.analysis.compare import Comparison, compare_as
+from lrexp.analysis.false_start import without_false_start
 from lrexp.analysis.plural import pluralize
 from lrexp.curves import values
 from lrexp.errors import InputError
@@ -159,12 +160,13 @@ def translate(
         if steps <= source.trace.steps[-1]:
             raise InputError(f"--steps {steps} is shorter than the log. Give the whole run's length.")
         source = replace(source, trace=replace(source.trace, length=steps), length_assumed=False)
-    found = check(source)
-    fitted = fit_keys(found, target)
+    fitted = fit_keys(check(source), target)
     log = target.read_back(fitted.keys, fitted.steps).highest_first()
     # `check` does not take a saved trace's rows for the run's length.
     length = source.trace.length if not source.length_assumed or source.trace.length == log.done else None
-    source = replace(found.log, trace=replace(found.log.trace, length=length))
+    # The proof is against the rates as they were read, which `check` may have smoothed.
+    source = without_false_start(source.highest_first())
+    source = replace(source, trace=replace(source.trace, length=length))
     trace = at_rows(source.trace, np.flatnonzero(np.isfinite(source.trace.rates).all(axis=0)))
     # A log may go on past the end of a translation that states no other length.
     trace = trace if log.done > trace.steps[-1] else replace(trace, length=fitted.steps)

@@ -109,7 +109,7 @@ def test_drops_by_unequal_factors_become_phases_that_a_shell_passes_on(checked, 
     rates = [0.01 * (1 if s < 50 else 0.5 if s < 80 else 0.05) for s in range(100)]
     heading, line = command(checked(rates, length=100))
     assert heading == "Reproduce it"
-    assert '"schedule.phases=[{length:49},{length:1,to:0.5},' in line
+    assert "'schedule.phases=[{length:49},{length:1,to:0.5}," in line
     assert run("dry_run=true", "baselines=[]", *shlex.split(line)[3:]).column("lr") == approx(rates)
 
 
