@@ -151,7 +151,7 @@ def growth_of(run: FittedRun) -> Literal["range test", "runaway"] | None:
         return None
     trace, rounding = run.log.trace, Landmarks.of(run.log.trace, 0).rounding
     valid = np.isfinite(trace.rates[0]) & (trace.rates[0] > 10 * rounding)
-    rates, steps = trace.rates[0][valid], trace.steps[valid]
+    rates, steps, rounding = trace.rates[0][valid], trace.steps[valid], rounding[valid]
     # The first row of each level since the last fall
     rows = np.flatnonzero(np.diff(rates, prepend=0))
     falls = np.flatnonzero(np.diff(rates[rows]) < 0)
@@ -161,13 +161,18 @@ def growth_of(run: FittedRun) -> Literal["range test", "runaway"] | None:
     if rates[-1] > RANGE_TEST_RATES[1] * 1.01:
         return "runaway"
     decades, at = np.log10(rates[rows[1:]]), steps[rows[1:]]
-    if np.abs(decades - np.interp(at, at[[0, -1]], decades[[0, -1]])).max() > 0.02 * np.ptp(decades):
+    error = float(np.max(rounding[rows[1:]] / rates[rows[1:]]) / np.ptp(decades))
+    if np.abs(decades - np.interp(at, at[[0, -1]], decades[[0, -1]])).max() > (0.02 + error) * np.ptp(
+        decades
+    ):
         return None
     from_start = rows[0] == 0 and steps[rows[1]] - steps[0] <= 2 * np.diff(at).max()
     # A short one is written as `1e-4 * 10 ** (epoch / 10)`.
     per_decade = float(np.ptp(at) / np.ptp(decades))
     by_formula = (
-        per_decade > 3.5 and abs(per_decade / round(per_decade) - 1) < 0.005 and len(rows) == len(rates)
+        per_decade > 3.5
+        and abs(per_decade / round(per_decade) - 1) < 0.005 + error
+        and len(rows) == len(rates)
     )
     is_wide = len(rows) >= 15 and rates[-1] >= 80 * rates[0]
     if from_start and rates[0] <= RANGE_TEST_RATES[0] and (is_wide or (by_formula and per_decade < 50.5)):

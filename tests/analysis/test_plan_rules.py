@@ -157,8 +157,11 @@ def test_a_rebound_in_a_log_that_begins_late(since, until, checked):
 
 
 @pytest.mark.parametrize(("factor", "found"), [(10**0.1, []), (2, ["runaway"])])
-def test_a_short_range_test_is_no_runaway(factor, found):
-    assert rules(check(log_of([1e-3 * factor**epoch for epoch in range(10)], 10))) == found
+def test_a_short_range_test_is_no_runaway(factor, found, checked):
+    assert (
+        rules(checked([1e-3 * factor**epoch for epoch in range(10)], spell="{:.4f}".format, length=10))
+        == found
+    )
 
 
 @pytest.mark.parametrize(("left", "found"), [(0, ["stuck-in-warmup"]), (50, [])])
