@@ -1,9 +1,14 @@
 """Tells whether a setting has learnt nothing. If even the best one has not, a sweep has no winner."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from statistics import fmean
 
+from lrexp.errors import InputError
+from lrexp.readers.logs.watch import OUTPUT
+from lrexp.readers.sources import load_metrics
+from lrexp.sweeps.logged.metrics import first_scores
 from lrexp.sweeps.metric import Metric
 from lrexp.sweeps.settings import Setting
 
@@ -28,6 +33,24 @@ def no_learning(best: Setting, metric: Metric, margin: float = 0.0) -> str | Non
     return warning or _no_better_than_guessing(best, margin)
 
 
+def no_learning_in_output(ranked: Sequence[Setting], metric: Metric) -> str | None:
+    """A warning if a program's best setting ends no better than all the settings' jobs began.
+
+    The best one's output is read first, and usually settles it.
+    """
+    best, warning = ranked[0], None
+    for setting in ranked if len(ranked) > 1 and best.jobs[0].spec.program else ():
+        try:
+            first = first_scores(load_metrics(setting.jobs[0].folder.path / OUTPUT), metric.name)
+        except InputError:
+            return None
+        jobs = [replace(job, spec=replace(job.spec, untrained=first)) for job in best.jobs]
+        if (found := no_learning(replace(best, jobs=jobs), metric)) is None:
+            return None
+        warning = warning or found
+    return warning
+
+
 def _no_better_than_untrained(best: Setting, metric: Metric) -> str | None:
     score = _score(best, metric.name)
     untrained = _mean(job.spec.untrained.get(metric.name) for job in best.jobs)
@@ -38,7 +61,11 @@ def _no_better_than_untrained(best: Setting, metric: Metric) -> str | None:
         1 - untrained if is_share else abs(untrained)
     ):
         return None
-    rival = "the first row of a log" if best.jobs[0].logged else "the untrained model"
+    rival = (
+        "the first row of a log"
+        if best.jobs[0].logged or best.jobs[0].spec.program
+        else "the untrained model"
+    )
     return _warning(metric, score, f"{rival} ({metric.show(untrained)})")
 
 

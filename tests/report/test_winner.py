@@ -16,7 +16,7 @@ AS_IT_IS = {"schedule": "own", "lr": 0.001}
 
 @pytest.fixture
 def report(tmp_path, capsys):
-    def write(schedule, lr, scores, current=(2.0, 2.02, 1.98)):
+    def write(schedule, lr, scores, current=(2.0, 2.02, 1.98), first=9.0):
         LaunchSpec("id", [], [], ["schedule", "lr", "seed"], program=PROGRAM).write(tmp_path)
         settings = (("own", 0.001, current), (schedule, lr, scores))
         jobs = [(name, peak, seed, x) for name, peak, each in settings for seed, x in enumerate(each)]
@@ -28,7 +28,11 @@ def report(tmp_path, capsys):
             folder.path.mkdir()
             config, flags = {"lr": peak, "seed": seed}, {"program": PROGRAM, "current": peak == 0.001}
             folder.write_spec(JobSpec([], typed, {"schedule": name}, config, "id", number, **flags))
-            folder.write_result(Result("done", 9, {"val_loss": score}))
+            folder.write_result(Result("done", 9, {"val_loss": score, "train_loss": score}))
+            lines = (
+                f"epoch {n} loss {x:.4f} val_loss {x:.4f}\n" for n, x in enumerate((first, score, score))
+            )
+            (folder.path / "output.log").write_text("".join(lines))
             folder.write_notes(Notes(constructor="lrexp.WSD(optimizer, total_steps=9)"))
         assert main(["report", str(tmp_path)]) == 0
         verdict = json.loads((tmp_path / "verdict.json").read_text())
@@ -62,3 +66,8 @@ def test_a_program_that_is_not_beaten_needs_no_change(scores, advice, report):
 def test_equal_runs_leave_the_noise_unknown(report):
     beats, out = report("wsd", 0.01, (1.5, 1.5), current=(2.0, 2.0))
     assert beats is None and "the noise between runs is unknown" in out and "2 seeds" not in out
+
+
+def test_a_program_that_learns_nothing_has_no_winner(report):
+    beats, out = report("wsd", 0.01, (2.3, 2.301), current=(2.302, 2.304), first=2.303)
+    assert beats is None and out.startswith("No winner: nothing was learnt.") and "What to change" not in out
