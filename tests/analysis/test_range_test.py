@@ -81,7 +81,7 @@ def test_a_range_test_suggests_a_peak_and_the_sweep_to_run(run, request):
     test = run("schedule=rangetest")
     assert test.json()["status"] == "diverged"
     assert np.isfinite(test.column("loss")).sum() == test.json()["steps"] == len(test.rows()) > 100
-    assert "The training loss against the learning rate" in test.page
+    assert "Loss against the learning rate" in test.page
     command = shlex.split(test.out.partition("python -m lrexp.run")[2].splitlines()[0])
     request.getfixturevalue("no_plots")
     verdict = run(*command, "baselines=[]").json("verdict.json")
