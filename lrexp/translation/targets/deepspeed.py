@@ -69,7 +69,7 @@ class DeepSpeedTarget(Target):
         }
         # OneCycle would also overwrite the optimizer's betas.
         params |= {"cycle_momentum": False} if kind == "OneCycle" else {}
-        lr = each_group(keys)[0][PEAKS.get(kind, "warmup_max_lr") or "lr_range_test_min_lr"]
+        lr = max(x[PEAKS.get(kind, "warmup_max_lr") or "lr_range_test_min_lr"] for x in each_group(keys))
         return {
             "optimizer": {"type": "AdamW", "params": {"lr": lr}},
             "scheduler": {"type": kind, "params": params},
