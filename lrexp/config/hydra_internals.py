@@ -83,7 +83,7 @@ def run_app(function: Callable[..., Any], folder: Path, config_name: str, files_
         warnings.filterwarnings("ignore", r".*_target_='lrexp\.[\w.]+' with no\s+_execution_whitelist_")
     with ExitStack() as patches:
         patches.enter_context(_replaced(Hydra, "get_mode", get_mode))
-        # Hydra copies the whole store for each composition, although it loads only copies from it.
+        # Hydra copies the whole store for each composition (0.03 s), but loads only copies from it.
         patches.enter_context(_replaced(ConfigStore, "__deepcopy__", lambda store, memo: store))
         hydra.main(config_path=str(folder), config_name=config_name, **version)(function)()
 
@@ -162,7 +162,7 @@ _Dumper.add_representer(str, OmegaConfDumper.str_representer)
 
 
 def to_yaml(config: Any) -> str:
-    """What `OmegaConf.to_yaml` gives for plain values, in 1 ms where that takes 25 for a job's files."""
+    """What `OmegaConf.to_yaml` gives for plain values, in 1 ms where that takes 16 for a `hydra.yaml`."""
     try:
         return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
     # libyaml takes no name that is not UTF-8, and a safe dumper no Path.

@@ -45,7 +45,8 @@ class Origins:
         """
         composed = replace(spec, config=plain(cfg))
         spec = replace(spec, config=migrations.with_current_targets(composed.config))
-        values, notes, old = spec.leaves(), [], self._most_alike(spec)
+        values, old = spec.leaves(), self._most_alike(spec)
+        notes: list[str] = []
         given = None if spec.has_built_in_task or spec.program else self._given(spec)
         if old is not None:
             # A job gets its trainer's settings as it is built, and a stopped sweep has some that were not.

@@ -70,11 +70,10 @@ class ProgramJob(Job):
         return json.dumps({name: value for name, value in values.items() if name != "seed"}, sort_keys=True)
 
     def first_facts(self, facts: Facts) -> Facts:
-        finished = facts.finished if facts.finished and self.finished_run() else None
-        return replace(facts, finished=finished, not_stackable=IS_PROGRAM, not_shareable=IS_PROGRAM)
+        return replace(facts, not_stackable=IS_PROGRAM, not_shareable=IS_PROGRAM)
 
     def finished_run(self) -> RunFolder | None:
-        old = self.resumed_sweep and self.resumed_sweep.finished_run(self.spec)
+        old = super().finished_run()
         return old if old is not None and self._is_fresh(old) else None
 
     def _is_fresh(self, old: RunFolder) -> bool:

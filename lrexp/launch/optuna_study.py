@@ -1,5 +1,6 @@
 """Brings the earlier trials of a stored Optuna study into the sweep that continues it."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -47,7 +48,7 @@ def copy_earlier_trials(config: DictConfig, launch: Launch, path: Path) -> None:
     given = sweeper.direction if OmegaConf.is_list(sweeper.direction) else [sweeper.direction]
     directions = [getattr(each, "name", each) for each in given]
     verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    optuna.logging.set_verbosity(logging.WARNING)
     study = optuna.create_study(
         storage=sweeper.storage, study_name=sweeper.study_name, directions=directions, load_if_exists=True
     )

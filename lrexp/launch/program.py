@@ -73,7 +73,7 @@ class Program:
         job = ProgramJob(config, folder, spec, sweep, cwd, command=command, values=values)
         job.reference, job.resumed = (
             self.references.get(job.variant),
-            self.resumed and RunFolder(self.resumed),
+            RunFolder(self.resumed) if self.resumed else None,
         )
         return job
 

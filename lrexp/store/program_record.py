@@ -1,6 +1,7 @@
 """`program.json`: what a job has shown of the program that it ran."""
 
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from lrexp import formats
 from lrexp.files import read_json, write_json
@@ -39,10 +40,8 @@ class ProgramRecord:
 
     @classmethod
     def read(cls, folder: RunFolder) -> "ProgramRecord":
-        return read_json(
-            folder.path / PROGRAM,
-            formats.PROGRAM_RECORD,
-            lambda stored: cls(
-                **stored | {"reference": stored["reference"] and Reference(**stored["reference"])}
-            ),
-        )
+        def build(stored: dict[str, Any]) -> "ProgramRecord":
+            reference = Reference(**stored["reference"]) if stored["reference"] else None
+            return cls(stored["sources"], stored["names"], reference)
+
+        return read_json(folder.path / PROGRAM, formats.PROGRAM_RECORD, build)
