@@ -83,6 +83,7 @@ class Reviewer:
         self._epochs = Epochs()
         self._calls = 0
         self._modules = 0
+        self._classes: tuple[type, ...] = ()
         self._children: list[int] = []
 
     @property
@@ -97,14 +98,15 @@ class Reviewer:
         """Wraps the schedulers of every library. It is called for each new optimizer."""
         if len(sys.modules) != self._modules:
             self._modules = len(sys.modules)
-            for each in scheduler_classes():
+            self._classes = tuple(scheduler_classes())
+            for each in self._classes:
                 self._wrap(each)
             self._patches.listen(torch.utils.data.DataLoader, "__iter__", self._after_iter)
 
     def adopt(self, candidates: list[Any]) -> None:
         """Follows schedulers that were built before the probe was installed."""
-        classes = tuple(scheduler_classes())
-        kinds = {kind for kind in set(map(type, candidates)) if any(base in classes for base in kind.__mro__)}
+        classes = set(self._classes)
+        kinds = {kind for kind in set(map(type, candidates)) if not classes.isdisjoint(kind.__mro__)}
         for each in candidates:
             if type(each) in kinds:
                 self._after_init(each)
@@ -178,7 +180,7 @@ class Reviewer:
 
     def begin(self, track: Track, skipped: int) -> None:
         """Starts afresh on a track whose optimizer is making its first update."""
-        if track.number < 4:  # A class may have been defined since the optimizer was built.
+        if track.number < 4 and not self._histories:  # The scheduler's class may be newer than its optimizer.
             self._modules = 0
         self.find_scheduler_classes()
         self._progress[track] = Progress(track.attempts - skipped, not track.resumed)

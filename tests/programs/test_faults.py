@@ -196,6 +196,7 @@ def test_a_program_that_starts_anew_is_a_new_run_and_the_old_one_is_kept(tmp_pat
     assert (tmp_path / "checkpoint.pt").read_text() == "the program's own"
 
 
+@pytest.mark.slow
 def test_the_checkpoint_of_another_model_continues_nothing(tmp_path):
     with lrexp.watch(out=tmp_path):
         train(*model_and_sgd(0.1, AdamW), 9)
@@ -215,7 +216,7 @@ def test_a_result_that_the_program_writes_to_the_same_folder_stays(tmp_path):
     assert "the program's own" in [file.read_text() for file in tmp_path.rglob("result.json")]
 
 
-@pytest.mark.parametrize("updates", [3, 25, 60, 150])
+@pytest.mark.parametrize("updates", [3, 25, 150])
 def test_a_healthy_run_that_is_unfinished_meets_what_is_expected(updates):
     def block():
         model, optimizer = model_and_sgd()

@@ -27,7 +27,7 @@ SCHEDULERS = {
 
 
 @pytest.mark.parametrize("name", SCHEDULERS)
-@pytest.mark.parametrize("epoch", [1, 25])
+@pytest.mark.parametrize("epoch", [1, pytest.param(25, marks=pytest.mark.slow)])
 def test_it_equals_a_healthy_run_and_raises_no_alarm(name, epoch):
     def run_all():
         model, optimizer = model_and_sgd()
