@@ -27,14 +27,14 @@ class WatchedTrace:
     _compared: tuple[LookAhead, float, int] | None = field(default=None, repr=False)
 
     @classmethod
-    def continuing(
-        cls, optimizer: OptimizerRates, number: int, trace: Trace, resumed_at: Sequence[int]
-    ) -> "WatchedTrace | None":
-        """Continues the trace of an earlier optimizer `number`. None unless this one has its checkpoint."""
-        if number != optimizer.number or trace.steps[0] >= optimizer.start:
-            return None
+    def continuing(cls, optimizer: OptimizerRates, trace: Trace, resumed_at: Sequence[int]) -> "WatchedTrace":
+        """Continues an earlier trace at the step of the optimizer's checkpoint."""
         resumes = (*(step for step in resumed_at if step < optimizer.start), optimizer.start)
         return cls(optimizer, _before(trace, optimizer.start), resumes)
+
+    @property
+    def first(self) -> int:
+        return self.optimizer.start if self.earlier is None else int(self.earlier.steps[0])
 
     @property
     def done(self) -> int:
@@ -44,8 +44,16 @@ class WatchedTrace:
     def groups(self) -> int:
         return max(len(self.optimizer.rates.values), 0 if self.earlier is None else len(self.earlier.rates))
 
-    def trace(self) -> Trace:
-        return self.optimizer.trace if self.earlier is None else _joined(self.earlier, self.optimizer.trace)
+    def trace(self, max_points: int | None = None) -> Trace:
+        """All updates, or of a longer trace than `max_points` every second, third or so, up to the last."""
+        every = 1 if max_points is None else -(-(self.done - self.first) // max_points)
+        start, skipped = self.optimizer.start, (self.optimizer.rates.count - 1) % every
+        own = Trace(
+            np.arange(start + skipped, self.done, every), self.optimizer.rates.values[:, skipped::every]
+        )
+        if self.earlier is None:
+            return own
+        return _joined(at_rows(self.earlier, (self.done - 1 - self.earlier.steps) % every == 0), own)
 
     def since(self, step: int) -> Trace:
         """The updates of the running process from a step on."""
