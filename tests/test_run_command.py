@@ -46,7 +46,7 @@ def test_the_version_is_that_of_the_package(capsys):
 
 def test_the_help_names_run_without_loading_hydra_or_torch(script):
     _, out, err = python("-X", "importtime", script, "--help")
-    assert "{run,check," in out
+    assert "{run,watch,check," in out
     assert "argparse" in err and not re.search(r"\| +(hydra|omegaconf|torch|matplotlib)$", err, re.MULTILINE)
 
 

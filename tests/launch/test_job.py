@@ -71,7 +71,15 @@ def test_maxtexts_duplicate_peak_is_reproduced(run):
     assert done.json()["status"] == "dry_run"
 
 
-@pytest.mark.parametrize("name", SCHEDULES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(
+            name, marks=() if name in ("wsd", "onecycle", "maxtext", "deepspeed_cosine") else pytest.mark.slow
+        )
+        for name in SCHEDULES
+    ],
+)
 def test_every_option_trains_with_the_rates_of_its_dry_run(name, run, no_plots):
     words = (f"schedule={name}", "steps=12", "batch_size=700")
     trained, traced = run(*words), run(*words, "dry_run=true", f"baselines=[{name}]")

@@ -73,6 +73,7 @@ def statuses(sweep):
     return [sweep.job(job).json()["status"] for job in range(len(sweep.rows("summary.csv")))]
 
 
+@pytest.mark.slow
 def test_a_search_finds_the_rate_of_a_program_that_is_not_pytorch(program, starts):
     sweep = program(BOWL + PRINT, "lr={lr}")("-m", "lr=auto", "trials=8")
     assert sweep.json("verdict.json")["best"]["lr"] == 0.03
@@ -93,6 +94,7 @@ def test_a_placeholders_value_stays_one_word_and_as_it_was_typed(program, starts
     assert list((sweep.path / "0/out").iterdir()) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("noise", "runs"), [(0, 3), (0.1, 6)])
 def test_without_a_seed_a_setting_is_repeated_only_if_two_runs_differ(program, starts, noise, runs):
     program(BOWL + PRINT, "lr={lr}", f"noise={noise}")("-m", "lr=0.01,0.03", "seed=0,1,2")
@@ -106,6 +108,7 @@ def test_the_metric_may_be_in_a_log_under_dir_and_have_any_name(program):
     assert sweep.json("verdict.json")["best"] == {"lr": 0.03}
 
 
+@pytest.mark.slow
 def test_a_missing_metric_stops_the_sweep_and_the_first_job_is_kept(program, starts):
     call = program(BOWL + 'print("reward:", -loss)', "lr={lr}")
     first = call("-m", "lr=0.3,0.03", status=2)
@@ -128,6 +131,7 @@ if lr == 2: sys.exit("no memory")
     assert not psutil.pid_exists(starts()[1]["pid"])
 
 
+@pytest.mark.slow
 def test_resuming_keeps_finished_jobs_unless_the_program_now_gives_other_results(program, starts):
     crash = "assert lr < 0.1\n"
     first = program(BOWL + crash + PRINT, "lr={lr}")("-m", "lr=0.01,0.03,0.3", status=1)
@@ -151,6 +155,7 @@ def test_resuming_takes_the_same_command_and_no_file_holds_its_secret(program, r
     assert "needs its command again" in run(f"resume={first.path}", status=2).err
 
 
+@pytest.mark.slow
 def test_a_folder_that_is_used_again_keeps_what_the_program_wrote(program):
     call = program(
         BOWL + 'open(keys["out"] + "/weights", "x").write(str(lr))\n' + PRINT, "lr={lr}", "out={dir}"
@@ -160,6 +165,7 @@ def test_a_folder_that_is_used_again_keeps_what_the_program_wrote(program):
     assert [(first.path / name / "weights").read_text() for name in ("out-1", "out")] == ["0.1", "0.2"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="jobs run side by side only on Linux")
 @pytest.mark.parametrize(
     ("words", "shares"), [((), {"4", "5", "6", "7"}), (("gpus_per_job=2",), {"4,5", "6,7"})]

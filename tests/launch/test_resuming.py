@@ -29,12 +29,14 @@ def assert_same(resumed, unbroken):
 @pytest.mark.parametrize(
     "words",
     [
-        "schedule=cosine", "schedule=constant", "schedule=linear schedule.staircase=true", "schedule=wsd",
-        "schedule=onecycle", "schedule=onecycle optimizer=sgd", "schedule=rangetest", "schedule=maxtext",
-        "accumulate=2 clip_norm=0.1", "precision=bf16", "precision=fp16",
+        "schedule=cosine", "schedule=onecycle", "accumulate=2 clip_norm=0.1", "precision=fp16",
         CUSTOM + "CosineAnnealingLR,T_max:${steps}}",
-        CUSTOM + "OneCycleLR,max_lr:0.1,total_steps:${steps}}",
-        CUSTOM + "MultiStepLR,milestones:[1,3]} schedule.step_every=epoch",
+        *(pytest.param(words, marks=pytest.mark.slow) for words in (
+            "schedule=constant", "schedule=linear schedule.staircase=true", "schedule=wsd",
+            "schedule=onecycle optimizer=sgd", "schedule=rangetest", "schedule=maxtext", "precision=bf16",
+            CUSTOM + "OneCycleLR,max_lr:0.1,total_steps:${steps}}",
+            CUSTOM + "MultiStepLR,milestones:[1,3]} schedule.step_every=epoch",
+        )),
     ],
 )  # fmt: skip
 def test_a_resumed_run_equals_the_unbroken_one(words, run, mine):

@@ -102,13 +102,13 @@ def test_the_preview_of_other_curves(words, line, dry):
 
 
 def test_a_sweep_ends_in_a_call_that_gives_the_winners_rates(run, mine, no_plots, sgd, used):
-    done = run("-m", *mine(), "schedule=step", "schedule.every=1ep", "epochs=3", "lr=1e-6,0.01")
+    done = run("-m", *mine(), "schedule=step", "schedule.every=1ep", "epochs=3", "lr=1e-6,0.1")
     lines = [line.strip() for line in done.out.splitlines()]
     assert lines[lines.index("The winner's folder:") + 1] == "run0/1"
     assert "python -m lrexp translate run0/1 --to transformers" in lines
-    call = lines[lines.index("In your own loop, with lr=0.01 in the optimizer:") + 1]
+    call = lines[lines.index("In your own loop, with lr=0.1 in the optimizer:") + 1]
     assert call == 'lrexp.Step(optimizer, total_steps=18, steps_per_epoch=6, every="1ep")'
-    assert used(eval(call, {"lrexp": lrexp, "optimizer": sgd(0.01)}), 18) == done.job(1).column("lr")
+    assert used(eval(call, {"lrexp": lrexp, "optimizer": sgd(0.1)}), 18) == done.job(1).column("lr")
 
 
 @pytest.mark.slow

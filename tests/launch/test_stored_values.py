@@ -31,12 +31,14 @@ def test_a_run_keeps_values_that_were_changed_added_or_removed_in_its_files(run,
     assert run(f"resume={stopped.path}", "lr=0.02").column("lr")[-1] == 0.02
 
 
+@pytest.mark.slow
 def test_another_option_brings_its_own_values(run, own):
     flag = own(schedule_s="# @package _global_\ndefaults: [/lrexp/schedule/constant@schedule]\nlr: 0.05")
     stopped = run(flag, "steps=20", "stop_after=10", "baselines=[]")
     assert run(f"resume={stopped.path}", "schedule=s").column("lr")[-1] == 0.05
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_its_grid_and_its_values_also_for_new_jobs(run, own):
     study = STUDY + "schedule: {{warmup: {}}}\nhydra: {{mode: MULTIRUN, sweeper: {{params: {{lr: '{}'}}}}}}"
     first = run(own(experiment_e=study.format(4, "0.01,0.02")), "experiment=e")
@@ -49,6 +51,7 @@ def test_a_sweep_keeps_its_grid_and_its_values_also_for_new_jobs(run, own):
     assert wider.job(1).column("lr") == approx([2 * rate for rate in first.job(1).column("lr")])
 
 
+@pytest.mark.slow
 def test_a_search_keeps_its_start_its_seed_and_its_trials(run, own):
     flag = own(experiment_e=STUDY + "lr: 0.01\nseed: 5\ntrials: 3")
     first = run("-m", flag, "experiment=e", "lr=auto")
