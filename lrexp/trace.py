@@ -17,6 +17,8 @@ Floats = NDArray[np.float64]
 Steps = NDArray[np.int64]
 # The reason in `RateLog.left_out` for the rows of other runs in the same file
 OTHER_RUNS = "of other runs or false starts"
+# A rate that is printed as 0 to within this is too small to learn with.
+NEGLIGIBLE_RATE = 6e-7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -169,8 +171,6 @@ class RateLog:
     path: Path | None = field(default=None, kw_only=True)
     # What the reader assumed or left out
     notes: tuple[str, ...] = ()
-    # Those of the notes that `read` warns of, because a bare trace cannot carry them
-    warnings: tuple[str, ...] = ()
     # The number of rows that have a rate and are not in the trace, by the reason
     left_out: Mapping[str, int] = field(default_factory=dict)
     # Whether it has no counter, so that the trace's steps only count its rows
@@ -204,12 +204,22 @@ class RateLog:
 
     def highest_first(self) -> "RateLog":
         """The same log, with its highest parameter group in front of the others."""
-        if not (highest := self.highest_group):
+        highest = self.highest_group
+        return self.with_groups(sorted(range(len(self.columns)), key=lambda group: group != highest))
+
+    def with_groups(self, order: list[int]) -> "RateLog":
+        """The same log, with its parameter groups in this order."""
+        if order == list(range(len(self.columns))):
             return self
-        order = sorted(range(len(self.columns)), key=lambda group: group != highest)
         rounding = None if self.trace.rounding is None else self.trace.rounding[order]
         trace = replace(self.trace, rates=self.trace.rates[order], rounding=rounding)
         return replace(self, trace=trace, columns=tuple(self.columns[group] for group in order))
+
+    @property
+    def rounded_to_zero(self) -> bool:
+        """True if every rate is printed as 0, with too few digits to show that it is."""
+        rounding = self.trace.rounding
+        return rounding is not None and rounding[0].min() > NEGLIGIBLE_RATE and not self.trace.rates.any()
 
     @property
     def holds_other_runs(self) -> bool:

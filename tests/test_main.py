@@ -259,8 +259,26 @@ def test_a_log_that_is_still_warming_up_says_what_that_means_for_a_finished_run(
     assert "If the run is over" not in lrexp("check", write("b", [*range(1, 21), 20, 20, 20])).out
 
 
-def test_rates_that_are_all_rounded_to_zero_are_too_little(lrexp):
-    assert lrexp("check", write("a", ["0.0000"] * 50)).out.endswith("Too little to judge.\n")
+def test_rates_that_are_all_rounded_to_zero_are_too_little_to_pass(lrexp):
+    out, err = lrexp("check", write("a", ["0.0000"] * 50), status=2)
+    assert out.endswith("Too little to judge.\n") and "Print more digits" in err
+    assert "Print more digits" in lrexp("diff", write("b", [2e-5] * 50), "a", status=2).err
+
+
+def test_diff_pairs_groups_by_name_or_else_by_peak(lrexp):
+    low_first = [f"{rate / 10},{rate}" for rate in (1, 2, 4)]
+    high_first = [f"{rate},{rate / 10}" for rate in (1, 2, 4)]
+    named = write("named", low_first, header="step,lr-Adam/body,lr-Adam/head")
+    lrexp("diff", named, write("reordered", high_first, header="step,lr-SGD/head,lr-SGD/body"))
+    lrexp("diff", named, write("swapped", low_first, header="step,lr-Adam/head,lr-Adam/body"), status=1)
+    numbered = write("numbered", high_first, header="step,lr,lr_1")
+    assert "A's lr-Adam/body with B's lr_1" in lrexp("diff", named, numbered).out
+    lrexp("diff", numbered, write("other", low_first, header="step,lr,lr_1"), status=1)
+    lrexp("diff", "other", write("high", [1, 2, 4]))
+    lrexp("diff", write("low", [0.1, 0.2, 0.4]), "other", status=1)
+    # A loop that prints `param_groups[0]["lr"]`
+    Path("printed").write_text("step 0 lr 0.100\nstep 1 lr 0.200\nstep 2 lr 0.400\n")
+    lrexp("diff", "printed", "other")
 
 
 def test_strict_takes_a_crash_or_a_missing_group_for_a_difference(lrexp):
@@ -272,7 +290,7 @@ def test_strict_takes_a_crash_or_a_missing_group_for_a_difference(lrexp):
     answer = json.loads(lrexp("diff", whole, crashed, "--strict", "--json", status=1).out)
     assert (answer["first_difference"], answer["compared"]["a"]["last_step"]) == (3, 4)
     assert answer["causes"] == [{"id": "missing-steps", "message": "B lacks 2 steps of A's, from 3 to 4"}]
-    groups = write("c", ["1,9", "2,9", "4,9"], header="step,lr,lr_1")
+    groups = write("c", ["1,1", "2,1", "4,1"], header="step,lr,lr_1")
     assert "A lacks 1 parameter group of B's" in lrexp("diff", crashed, groups, "--strict", status=1).out
     lrexp("diff", whole, whole, "--strict")
 

@@ -175,7 +175,7 @@ def test_a_runs_folder_keeps_its_own_keys(command):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("sched: cosine\nlr: 1", "--set steps_per_epoch=N"),
+        ("sched: cosine\nlr: 1\nwarmup_prefix: false", "--set steps_per_epoch=N"),
         ("step, lr\n0, 0\n1, 0\n", "no schedule to translate"),
         ("step, lr\n0, 1\n1, nan\n", "no schedule to translate"),
         ("Dear diary", "Cannot read"),
@@ -263,7 +263,9 @@ def test_every_recorded_case_is_translated_and_exact_means_exact(system, tmp_pat
 
 @pytest.mark.slow
 def test_the_overrides_give_the_rates_in_a_real_run(command, python, tmp_path):
-    source = "sched: multistep\nlr: 0.1\nepochs: 9\nwarmup_epochs: 2\ndecay_milestones: [5, 8]"
+    source = (
+        "sched: multistep\nlr: 0.1\nepochs: 9\nwarmup_epochs: 2\ndecay_milestones: [5, 8]\nwarmup_lr: 1e-5"
+    )
     words = "--set", "steps_per_epoch=3"
     line = next(
         x for x in command("translate", source, "--to", "lrexp", *words)[2].splitlines() if "run it" in x

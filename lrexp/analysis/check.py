@@ -28,7 +28,7 @@ class Check(FittedRun):
     findings: tuple[Finding, ...]
     # The findings of the rules that were waived
     ignored: tuple[Finding, ...] = ()
-    # Whether the points are too few to confirm or contradict what was expected
+    # Whether the points are too few to confirm or contradict what was expected, or show no rate at all
     undecided: bool = False
 
     @property
@@ -78,7 +78,8 @@ def check(
     findings.sort(key=lambda each: (SEVERITIES.index(each.severity), each.step or 0))
     kept = tuple(each for each in findings if each.rule not in ignore)
     ignored = tuple(each for each in findings if each.rule in ignore)
-    undecided = bool(too_few) and TOO_FEW not in ignore and any(each.rule not in ignore for each in wrong)
+    unconfirmed = any(each.rule not in ignore for each in wrong)
+    undecided = bool(too_few) and TOO_FEW not in ignore and (unconfirmed or log.rounded_to_zero)
     return Check(run.log, run.piecewise, run.fit, run.progress, partial, kept, ignored, undecided)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from lrexp.analysis.causes import Cause, Names, find_causes, significant_gaps
 from lrexp.analysis.landmarks import Landmarks
+from lrexp.analysis.pairing import paired
 from lrexp.analysis.plural import pluralize
 from lrexp.analysis.progress import progress, row_interval
 from lrexp.errors import InputError
@@ -78,7 +79,8 @@ def compare(first: Trace, second: Trace, *, partial: bool = False) -> Comparison
     """Compares the learning rates of two traces, on the steps and the parameter groups that both have.
 
     Rates match within 1e-6 of the first trace's peak, or within a log's printed precision if that is coarser.
-    Traces that state different lengths never match, and nor does a run that ended early.
+    Traces that state different lengths never match, and nor does a run that ended early. A trace of
+    one group is compared with the other's first or highest group, whichever has the nearer peak.
 
     Args:
         first: The reference, such as a trace from `lrexp.read`. Messages call it "this run".
@@ -98,8 +100,9 @@ def compare(first: Trace, second: Trace, *, partial: bool = False) -> Comparison
         >>> lrexp.compare(first, second).in_words()
         'differs from step 0; is the same curve, times 2'
     """
-    comparison = replace(compare_as(Names(), first, second), traces=(first, second))
-    logs = {"this run": RateLog.of(first), "the other": RateLog.of(second)}
+    this, other = paired(RateLog.of(first), RateLog.of(second))
+    comparison = replace(compare_as(Names(), this.trace, other.trace), traces=(this.trace, other.trace))
+    logs = {"this run": this, "the other": other}
     return comparison if partial else with_early_ends(comparison, logs)
 
 

@@ -69,14 +69,15 @@ BREAKPOINT_MESSAGES = {
         "with a new scheduler. Save the scheduler's state with the checkpoint, and load it."
     ),
 }
+ROUNDED_TO_ZERO = (
+    "Every rate is printed as 0, which it may be or may be rounded to. Print more digits, as with %.4e."
+)
 # The points that it takes to judge a log, and to say that no shape explains it
 MIN_POINTS, MIN_POINTS_UNEXPLAINED = 5, 8
 # In a run that is still going, a fault is reported once it has lasted for this many updates.
 LIVE_UPDATES = 50
 # fp16 may skip this many updates at the start, and the scheduler's steps with them.
 MAX_FIRST_SKIPS = 30
-# A rate that is printed as 0 to within this is too small to learn with.
-NEGLIGIBLE_RATE = 6e-7
 # A cliff is a fall by at least this share of the peak.
 MIN_CLIFF = 0.25
 
@@ -142,10 +143,8 @@ def curve_faults(run: FittedRun) -> Iterator[Finding]:
 def too_few_points(run: FittedRun) -> list[Finding]:
     """A finding if a fault could well hide between the log's points. None can in a whole run."""
     trace, count = run.log.trace, len(run.log.trace.steps)
-    if _rounded_to_zero(run.log):
-        return [
-            Finding(TOO_FEW, None, "Every rate is rounded to 0. Print it with more digits, as with %.4e.")
-        ]
+    if run.log.rounded_to_zero:
+        return [Finding(TOO_FEW, None, ROUNDED_TO_ZERO)]
     if trace.whole or count >= (MIN_POINTS_UNEXPLAINED if run.fit is None else MIN_POINTS):
         return []
     message = (
@@ -155,17 +154,11 @@ def too_few_points(run: FittedRun) -> list[Finding]:
     return [Finding(TOO_FEW, None, message)]
 
 
-def _rounded_to_zero(log: RateLog) -> bool:
-    """True if every rate is printed as 0, with too few digits to show that it is."""
-    rounding = log.trace.rounding
-    return rounding is not None and rounding[0].min() > NEGLIGIBLE_RATE and not log.trace.rates[0].any()
-
-
 def _all_zero(run: FittedRun) -> Iterator[Finding]:
     """Every rate is 0, for longer than the start of a warm-up explains."""
     log = run.log
     enough = log.done >= MAX_FIRST_SKIPS or (not run.partial and (run.progress.over or log.done > 2))
-    if enough and not log.trace.rates.any() and not _rounded_to_zero(log):
+    if enough and not log.trace.rates.any() and not log.rounded_to_zero:
         yield Finding(
             "all-zero",
             None,

@@ -7,7 +7,7 @@ from pathlib import Path
 from lrexp.analysis.check import Check, check
 from lrexp.analysis.expectations import Expected
 from lrexp.analysis.fitting.fit import SHAPES
-from lrexp.analysis.rules import SEVERITIES
+from lrexp.analysis.rules import ROUNDED_TO_ZERO, SEVERITIES
 from lrexp.cli import options
 from lrexp.cli.output import BAD_INPUT, CLEAN, FOUND, say, say_indented, say_json
 from lrexp.cli.report_file import writing_page
@@ -65,7 +65,8 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.report is not None:
             say(f"Report: {arguments.report}")
     if found.clean and found.undecided:
-        say("error: the log has too few points to confirm --expect.", sys.stderr)
+        cause = ROUNDED_TO_ZERO if log.rounded_to_zero else "the log has too few points to confirm --expect."
+        say(f"error: {cause}", sys.stderr)
         return BAD_INPUT
     return CLEAN if found.clean else FOUND
 

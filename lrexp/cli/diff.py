@@ -10,7 +10,9 @@ from lrexp import formats
 from lrexp.analysis.causes import Names
 from lrexp.analysis.compare import Comparison, compare_as, with_early_ends
 from lrexp.analysis.coverage import Coverage, strictly
+from lrexp.analysis.pairing import paired
 from lrexp.analysis.plural import pluralize
+from lrexp.analysis.rules import ROUNDED_TO_ZERO
 from lrexp.cli import options
 from lrexp.cli.output import CLEAN, FOUND, say, say_indented, say_json
 from lrexp.cli.report_file import writing_page
@@ -54,7 +56,10 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.partial:
         logs = [replace(x, trace=replace(x.trace, length=None)) if x.length_assumed else x for x in logs]
     first, second = _in_one_unit(paths, logs, options.steps_per_epoch(arguments))
-    second = _numbered_alike(first, second)
+    first, second = paired(first, _numbered_alike(first, second))
+    for path, log in zip(paths, (first, second), strict=True):
+        if log.rounded_to_zero:
+            raise InputError(f"Cannot compare {path}. {ROUNDED_TO_ZERO}")
     try:
         comparison = compare_as(NAMES, first.trace, second.trace)
     except InputError as error:
@@ -87,7 +92,7 @@ def run(arguments: argparse.Namespace) -> int:
         for note in log.notes:
             say_indented(note)
     if not arguments.json:
-        _print_comparison(comparison, coverage, first.unit)
+        _print_comparison(comparison, coverage, first.unit, (first.columns, second.columns))
         if arguments.report is not None:
             say(f"Report: {arguments.report}")
     return CLEAN if comparison.match else FOUND
@@ -157,7 +162,9 @@ def _in_one_unit(paths: Sequence[str], logs: Sequence[RateLog], per_epoch: int |
     return [log if per_epoch is None else log.in_steps(per_epoch) for log in logs]
 
 
-def _print_comparison(comparison: Comparison, coverage: Coverage, unit: str) -> None:
+def _print_comparison(
+    comparison: Comparison, coverage: Coverage, unit: str, columns: Sequence[Sequence[str]]
+) -> None:
     both, first, second = coverage.shared, coverage.first, coverage.second
     shared = pluralize(both.points, unit)
     say()
@@ -168,6 +175,9 @@ def _print_comparison(comparison: Comparison, coverage: Coverage, unit: str) -> 
     if first.groups != second.groups:
         groups = pluralize(first.groups, "parameter group")
         say(f"A has {groups} and B has {second.groups}. Those that both have count.")
+    if max(first.groups, second.groups) > 1:
+        pairs = (f"A's {a} with B's {b}" for a, b in zip(*columns, strict=False))
+        say(f"Paired: {', '.join(pairs)}. --column picks others.")
     if comparison.match:
         say(f"They match on the {shared} that both have.")
         if first != second:

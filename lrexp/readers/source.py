@@ -9,7 +9,7 @@ from pathlib import Path
 from lrexp.readers.parsing import console, delimited, json_text, long_tables, records
 from lrexp.readers.parsing.log_table import LogTable
 from lrexp.readers.parsing.names import HasRates
-from lrexp.readers.parsing.text import CUT_OFF, read_text
+from lrexp.readers.parsing.text import CUT_OFF, CutOffGzip, read_text
 from lrexp.trace import Stated
 
 
@@ -50,10 +50,21 @@ class Source:
         """The kind of its table, if a tracker or a long table held that."""
         return None if self.stored is None else self.stored.kind
 
-    @cached_property
+    @property
     def text(self) -> str:
         """Its text. Empty for a tracker's files."""
-        return read_text(self.path) if self.printed is None else self.printed
+        return self._text[0]
+
+    @property
+    def is_cut_off_gzip(self) -> bool:
+        return self._text[1]
+
+    @cached_property
+    def _text(self) -> tuple[str, bool]:
+        try:
+            return read_text(self.path) if self.printed is None else self.printed, False
+        except CutOffGzip as cut:
+            return cut.text, True
 
     @property
     def document(self) -> object:

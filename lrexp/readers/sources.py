@@ -1,7 +1,6 @@
 """Reads the rates in any log, config or run folder, with the reader that recognises its content."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from lrexp.curves import values
-from lrexp.errors import InputError, ScheduleWarning
+from lrexp.errors import InputError
 from lrexp.readers import configs, containers, folders, logs
 from lrexp.readers.configs import ConfigSystem, Supplied
 from lrexp.readers.logs import Export, LineFormat, LogFormat
@@ -19,7 +18,7 @@ from lrexp.readers.metrics import MetricLog, metric_source, read_metrics, table_
 from lrexp.readers.parsing.lines import pattern_help
 from lrexp.readers.parsing.log_table import LogTable
 from lrexp.readers.parsing.names import MAX_LISTED, is_metric, is_named, listed
-from lrexp.readers.parsing.text import NoRates, reading
+from lrexp.readers.parsing.text import CUT_OFF, NoRates, reading
 from lrexp.readers.reader import Reader, Score, readers_in
 from lrexp.readers.source import Source
 from lrexp.readers.stated import ARGUMENT_FILES, stated_arguments, with_stated
@@ -70,8 +69,6 @@ def read(
     log = load(
         path, column, Supplied(steps, settings or {}, run_steps, run_lr, steps_per_epoch), pattern=pattern
     )
-    for note in log.warnings:
-        warnings.warn(f"{path}: {note}", ScheduleWarning, stacklevel=2)
     if steps_per_epoch is None:
         return log.trace
     return log.in_steps(values.whole("steps_per_epoch", steps_per_epoch)).trace
@@ -170,11 +167,15 @@ def _read(source: Source, supplied: Supplied) -> RateLog:
     of_logs = [] if configs.is_code(source) else [*LOG_FORMATS, *EXPORTS]
     reader = _best([*of_logs, *(CONFIG_SYSTEMS if source.printed is None else ())], source)
     if isinstance(reader, ConfigSystem):
+        if source.is_cut_off_gzip:
+            raise InputError("its gzip data is cut off, and a part of a config does not give its rates")
         return reader.read(source, supplied)
     log_format = reader if isinstance(reader, LogFormat) else _best(LOG_FORMATS, source)
     if log_format.score < Score.CONFIG_KEYS:
         _refuse_unknown_object(log_format, source)
     log = reader.read(source, log_format) if isinstance(reader, Export) else log_format.read(source)
+    if source.is_cut_off_gzip and CUT_OFF not in (*log.notes, *source.notes):
+        log = log.noting(CUT_OFF)
     stated = replace(source.stated, arguments={**source.stated.arguments, **log.stated.arguments})
     return with_stated(replace(log, stated=stated).noting(*source.notes), source.path, source.text)
 

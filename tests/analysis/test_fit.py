@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from torch.optim import lr_scheduler
 
+import lrexp
 from lrexp.analysis.check import check
 from lrexp.trace import RateLog, Trace
 
@@ -84,6 +85,14 @@ def test_the_warmup_ends_between_two_rows(decay, checked):
 def test_a_rounded_root_after_a_hold_is_wsd(checked):
     rates = [1e-4 * (1 - math.sqrt(max(s - 103, 0) / 39)) for s in range(142)]
     assert checked(rates, spell="{:.3E}".format).fit.shape == "wsd"
+
+
+@pytest.mark.parametrize(("warmup", "peak"), [(0, 1e-3), (100, None)])
+def test_a_line_that_begins_after_a_hidden_warmup_has_no_peak(warmup, peak, tmp_path):
+    """Back at step 0, the line would be 2.6% above the true peak."""
+    rows = (f"step {s}/4000 lr {1e-3 * (4000 - s) / (4000 - warmup):.4e}\n" for s in range(500, 4001, 500))
+    (tmp_path / "log").write_text("".join(rows))
+    assert lrexp.check(tmp_path / "log").fit.peak == (peak and pytest.approx(peak, rel=1e-3))
 
 
 def test_a_log_that_begins_after_the_warmup_leaves_it_open(checked, cosine):

@@ -1,8 +1,10 @@
 """MaxText looks for a `base_config` beside the config, and then in its `configs` folder."""
 
+import re
+
 import pytest
 
-from lrexp.errors import InputError, ScheduleWarning
+from lrexp.errors import InputError
 from lrexp.readers.sources import load, read
 
 RIGHT = "steps: 100\nlearning_rate: 2.0e-4\n"
@@ -74,11 +76,13 @@ def test_maxtexts_environment_variable_names_the_folder(tree, monkeypatch):
         read(config)
 
 
-def test_the_defaults_stand_in_for_a_missing_base_yml_with_a_warning(tree):
-    config = tree({"a.yml": CHILD + "steps: 10\n"})
-    assert "base.yml is not beside it" in load(config).notes[0]
-    with pytest.warns(ScheduleWarning, match="defaults stand in.*MAXTEXT_CONFIGS_DIR"):
-        assert read(config).rates.max() == 3e-5
+def test_a_missing_base_yml_is_refused_unless_nothing_is_left_to_it(tree):
+    config = tree({"a.yml": CHILD + "steps: 10\nlearning_rate: 2\n"})
+    with pytest.raises(InputError, match=r"rates depend on it\. Set MAXTEXT_CONFIGS_DIR") as refusal:
+        read(config)
+    advised = dict(re.findall(r"--set (\w+)=(\S+?)\.?(?: |$)", str(refusal.value)))
+    assert "learning_rate" not in advised
+    assert read(config, settings=advised).rates[0, [0, 1, 9]] == pytest.approx([0, 2, 0.2])
 
 
 @pytest.mark.parametrize(

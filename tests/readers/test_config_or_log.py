@@ -13,7 +13,7 @@ CONFIGS = {
     "transformers-config": "learning_rate: 1\nlr_scheduler_type: linear\nmax_steps: 10\n",
     "megatron-config": "python pretrain.py \\\n --lr 1 \\\n --lr-decay-style linear \\\n --train-iters 10\n",
     "hydra-config": "lr: 1\nsteps: 10\nschedule:\n  _target_: lrexp.Linear\n",
-    "timm-config": "sched: cosine\nlr: 1\nepochs: 10\nwarmup_epochs: 0\n",
+    "timm-config": "sched: cosine\nlr: 1\nepochs: 10\nwarmup_epochs: 0\nsched_on_updates: false\n",
 }
 ROWS = [(0, 0.5), (1, 0.4), (2, 0.3), (3, 0.2), (4, 0.1), (5, 0.05)]
 LINES = [

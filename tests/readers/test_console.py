@@ -177,7 +177,19 @@ def test_gzip_and_standard_input_are_read(saved, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(packed)))
     assert read("-").rates[0].tolist() == read(saved(packed, "train.log.gz")).rates[0].tolist() == RATES
     with pytest.raises(InputError, match="gzip data is damaged"):
-        read(saved(packed[:-20]))
+        read(saved(packed[:-8] + bytes(8)))
+
+
+def test_a_cut_off_gzip_gives_the_whole_rows_before_the_cut(saved):
+    def cut(text, kept):
+        """Unpacked data follows 15 bytes of headers."""
+        return saved(gzip.compress(text.encode(), compresslevel=0)[: 15 + kept], "train.log.gz")
+
+    log = load(cut("".join(f"step {step} lr 0.25e-03\n" for step in range(10)), 7 * 19 + 14))
+    assert log.trace.rates.tolist() == [[0.00025] * 7]
+    assert "Its end is cut off. The rows before that count." in log.notes
+    with pytest.raises(InputError, match="a part of a config"):
+        load(cut("learning_rate: 1\nmax_steps: 10\nwarmup_steps: 5\n", 35))
 
 
 @pytest.mark.parametrize(("start", "faults"), [(1, []), (0, ["duplicate-peak"])])

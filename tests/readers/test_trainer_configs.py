@@ -22,7 +22,8 @@ SAMPLES = TESTS / "sample_configs"
 HF = "learning_rate: 1\nmax_steps: 10\n"
 AXOLOTL = "base_model: x\nlearning_rate: 1\nnum_epochs: 2\n"
 MEGATRON = "python pretrain_gpt.py --train-iters 10 --lr 1 "
-TIMM = "sched: cosine\nlr: 1\nepochs: 100\n"
+DEIT = "sched: cosine\nlr: 1\nepochs: 100\n"
+TIMM = DEIT + "lr_base: 0.1\n"
 HYDRA = "lr: 1\nsteps: 10\nschedule:\n  _target_: lrexp.Linear\n"
 MAXTEXT = "steps: 50\nlearning_rate: 1\nper_device_batch_size: 1\n"
 SCRIPT = """#!/bin/bash
@@ -256,6 +257,37 @@ def test_timm_counts_epochs_until_their_steps_are_given(saved):
     assert (load(path).unit, read(path).rates.tolist()) == ("epoch", [[1, 0.5, 0.25]])
     for keys in ({"steps": 6}, {"steps_per_epoch": 2}):
         assert read(path, **keys).rates.tolist() == [[1, 1, 0.5, 0.5, 0.25, 0.25]]
+
+
+def test_timms_defaults_are_used_only_if_the_file_shows_a_recent_timm(saved):
+    """DeiT's script has the same keys, with a floor of 1e-5."""
+    assert read(saved(TIMM)).length == 100
+    advice = "--set warmup_epochs=5 --set warmup_lr=1e-05 --set min_lr=0 --set cooldown_epochs=0"
+    with pytest.raises(InputError, match=advice):
+        read(saved(DEIT))
+    own = {"warmup_epochs": 0, "min_lr": 0.5, "cooldown_epochs": 10}
+    assert read(saved(DEIT), settings=own).rates[0, [0, 50, 109]] == approx([1, 0.75, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("text", "rates"),
+    [
+        (HF + "model_name_or_path: x\nmm_projector_lr: 4", [4, 2]),
+        (HF + "model_name_or_path: x\nloraplus_lr_ratio: 16\nvit_lr: null", [16, 8]),
+        (MEGATRON + "--min-lr 0 --decoupled-lr 4 --decoupled-min-lr 2", [4, 3]),
+    ],
+)
+def test_a_module_with_its_own_rate_is_a_parameter_group(text, rates, saved):
+    log = load(saved(text))
+    assert log.trace.rates[:, [0, 5]].tolist() == [[1, 0.5], rates]
+    found = check(log)
+    assert found.clean and found.fit.peak == approx(rates[0])
+
+
+@pytest.mark.parametrize("key", ["final_lr", "critic_learning_rate", "lr_groups"])
+def test_any_other_rate_is_refused(key, saved):
+    with pytest.raises(InputError, match=f"{key}=0.1 may change the rates"):
+        load(saved(HF + f"lr_scheduler_type: linear\n{key}: 0.1"))
 
 
 def test_timms_first_epoch_has_the_optimizers_rate(saved):

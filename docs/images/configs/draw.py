@@ -35,7 +35,7 @@ ROWS = {
 COSINES = {
     "transformers": "learning_rate: 1\nmax_steps: 40\nwarmup_steps: 10\nlr_scheduler_type: cosine",
     "Megatron": "--lr 1 --train-iters 40 --lr-warmup-iters 10 --lr-decay-style cosine",
-    "timm": "lr: 1\nepochs: 20\nwarmup_epochs: 5\nsched: cosine",
+    "timm": "lr: 1\nepochs: 20\nwarmup_epochs: 5\nsched: cosine\nsched_on_updates: false",
     "DeepSpeed": """{"optimizer": {"params": {"lr": 1}}, "scheduler":
         {"type": "WarmupCosineLR", "params": {"total_num_steps": 40, "warmup_num_steps": 10}}}""",
     "MaxText": "learning_rate: 1\nsteps: 40\nwarmup_steps_fraction: 0.25",

@@ -18,6 +18,8 @@ from lrexp.trace import Floats
 
 # The forms that a few large drops may match by chance
 LIKE_STEPS = ("exponential", "inverse_sqrt")
+# The share of the peak that a decay may have lost before the first row, for the peak to count as known
+MAX_MISSED = 0.02
 
 
 @dataclass(frozen=True)
@@ -224,12 +226,16 @@ def _with_peak_at_crossing(points: FitData, ramp: Ramp | None, decay: Decay, pea
 def _determines_peak(points: FitData, decay: Decay) -> bool:
     """For a log that begins in the decay: whether the peak can be extrapolated to step 0.
 
-    The log must begin early, and either miss little of the decay or lead back to a round rate.
+    The log must begin early, and either miss little of the decay or lead back to a round rate. Otherwise
+    a warm-up before its first row may have ended at any rate in between.
     """
     start = decay.estimate_at(0)
     rate = start.value * points.scale
-    is_round = abs(float(f"{rate:.1e}") - rate) <= (start.uncertainty + 1e-9) * points.scale < 1e-3 * rate
-    return points.first <= 1.5 * points.spacing and (is_round or 8 * points.first < decay.end.value < np.inf)
+    # A sparse log's rows may be numbered a step off.
+    near = (float(f"{rate:.1e}") / points.scale - decay.at(step) for step in (-1, 0, 1))
+    is_round = any(abs(gap) <= start.uncertainty + 1e-9 < 1e-3 * start.value for gap in near)
+    misses_little = decay.at(points.first) > (1 - MAX_MISSED) * start.value
+    return points.first <= 1.5 * points.spacing and (is_round or misses_little)
 
 
 def _with_peak_at_decay_start(

@@ -88,7 +88,6 @@ class Resolved:
     range_test: bool = False
     # As in `RateLog`
     notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
     steps_per_epoch: int | None = None
     # True if `rates` and `length` count epochs, because the steps in one are unknown
     in_epochs: bool = False
@@ -134,8 +133,7 @@ class ConfigSystem(Reader):
             unit="epoch" if resolved.in_epochs else "step",
             steps_per_epoch=resolved.steps_per_epoch,
             range_test=resolved.range_test,
-            notes=(*resolved.notes, *thinned, *resolved.warnings),
-            warnings=resolved.warnings,
+            notes=(*resolved.notes, *thinned),
             keys=resolved.keys,
             stated_peak=self.peak(resolved.keys) if len(names) == len(rates) else None,
             stated_decay=self.uneven_decay(resolved.keys),

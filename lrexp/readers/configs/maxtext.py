@@ -39,6 +39,16 @@ MAX_BASES = 10
 CONFIGS_DIR = "MAXTEXT_CONFIGS_DIR"
 # The file that MaxText's defaults come from
 DEFAULT_BASE = "base.yml"
+# What that file has as MaxText ships it. Users edit it, so these are only suggested.
+BASE_VALUES = {
+    "learning_rate": 3e-5,
+    "learning_rate_schedule_steps": -1,
+    "lr_schedule_type": "cosine",
+    "warmup_steps_fraction": 0.1,
+    "learning_rate_final_fraction": 0.1,
+    "wsd_decay_steps_fraction": 0.1,
+    "wsd_decay_style": "linear",
+}
 
 
 class MaxText(ConfigSystem):
@@ -67,13 +77,13 @@ class MaxText(ConfigSystem):
             keys["steps"] = supplied.run_steps
         if "learning_rate" not in keys and supplied.run_lr is not None:
             keys["learning_rate"] = supplied.run_lr
-        if not missing:
-            return Resolved(keys, notes=tuple(notes))
-        warning = (
-            f"Its {_not_found(missing)}, so MaxText's defaults stand in for that. "
-            f"To use your own, set {CONFIGS_DIR} to its folder."
-        )
-        return Resolved(keys, notes=tuple(notes), warnings=(warning,))
+        if missing and (inherited := _inherited(keys)):
+            settings = " ".join(f"--set {key}={BASE_VALUES[key]}" for key in inherited)
+            raise InputError(
+                f"its {_not_found(missing)}, and the rates depend on it. Set {CONFIGS_DIR} to its folder. "
+                f"If it is as MaxText ships it, you can also add {settings}"
+            )
+        return Resolved(keys, notes=tuple(notes))
 
     def rates(self, keys: Keys) -> list[Rate]:
         config = dict(keys)
@@ -95,6 +105,13 @@ class MaxText(ConfigSystem):
         share, length = keys.get("warmup_steps_fraction"), keys[_stated_lengths(keys)[-1]]
         if share and share != 0.1 and share * length < 1:
             yield IgnoredSetting("warmup_steps_fraction", share, f"it is less than one step of {length}")
+
+
+def _inherited(keys: Keys) -> list[str]:
+    """The keys that the rates depend on, and that a config leaves to its base."""
+    stated = {key.removeprefix("cosine_") for key in keys}
+    is_wsd = keys.get("lr_schedule_type") == "wsd"
+    return [key for key in BASE_VALUES if key not in stated and (is_wsd or not key.startswith("wsd_"))]
 
 
 def _stated_lengths(keys: Keys) -> list[str]:

@@ -53,7 +53,7 @@ CURRICULUM = re.compile(
 )
 RESUMING = "This is the schedule of a new run. One that resumes takes its checkpoint's in place of the flags."
 NOTES = {
-    "decoupled-lr": "Only --lr is traced, and not the input and output layers, which have --decoupled-lr.",
+    "decoupled-lr": "The group lr_1 is the input and output layers, which have --decoupled-lr.",
     "use-checkpoint-opt_param-scheduler": RESUMING,
     "use-checkpoint-opt-param-scheduler": RESUMING,
     "use-checkpoint-lr-scheduler": RESUMING,
@@ -105,7 +105,7 @@ class Megatron(ConfigSystem):
         FRACTION: None,
         "lr-warmup-init": 0,
         "lr-wsd-decay-style": "exponential",
-        **dict.fromkeys((RAMPUP, SEQUENCE, *TOKENS)),
+        **dict.fromkeys((RAMPUP, SEQUENCE, *TOKENS, "decoupled-lr", "decoupled-min-lr")),
     }
     length_key, peak_key = "train-iters", "lr"
 
@@ -164,9 +164,15 @@ class Megatron(ConfigSystem):
     def uneven_decay(self, keys: Keys) -> tuple[str, float] | None:
         is_uneven = len(_batches(keys).rampup) > (self.warmup(keys) or 0) + 1 or keys["lr-decay-tokens"]
         is_stated = is_uneven and keys[STYLE] != "constant"
-        return (SHAPES[keys[STYLE]], float(keys["min-lr"])) if is_stated else None
+        return (SHAPES[keys[STYLE]], float(_highest(keys)["min-lr"])) if is_stated else None
+
+    def peak(self, keys: Keys) -> float | None:
+        return super().peak(_highest(keys))
 
     def rates(self, keys: Keys) -> list[Rate]:
+        return [self._rate(group) for group in _groups(keys)]
+
+    def _rate(self, keys: Keys) -> Rate:
         style = values.choice(STYLE, keys[STYLE], STYLES)
         peak = values.positive("lr", keys["lr"])
         floor, start = (values.non_negative(key, keys[key]) for key in ("min-lr", "lr-warmup-init"))
@@ -210,7 +216,7 @@ class Megatron(ConfigSystem):
                 return peak
             return floor + (peak - floor) * fall((seen - decay_from) / (end - decay_from))
 
-        return [rate_at]
+        return rate_at
 
     def ignored(self, keys: Keys) -> Iterator[IgnoredSetting]:
         style = keys[STYLE]
@@ -231,6 +237,18 @@ class Megatron(ConfigSystem):
         for key, reason in reasons.items():
             if keys[key] != self.defaults[key]:
                 yield IgnoredSetting(key, keys[key], reason)
+
+
+def _groups(keys: Keys) -> list[Keys]:
+    """The keys with each parameter group's own peak and floor."""
+    if keys.get("decoupled-lr") is None:
+        return [keys]
+    floor = keys["min-lr"] if keys["decoupled-min-lr"] is None else keys["decoupled-min-lr"]
+    return [keys, keys | {"lr": values.positive("decoupled-lr", keys["decoupled-lr"]), "min-lr": floor}]
+
+
+def _highest(keys: Keys) -> Keys:
+    return max(_groups(keys), key=lambda group: values.as_float(group["lr"]))
 
 
 def _has_warmup(keys: Keys) -> bool:

@@ -50,6 +50,18 @@ DECAY_SHAPES: dict[str, shapes.Shape] = {
 }
 # Random noise, and the keys of forks
 UNTRACED = r"^lr_noise$|^(lr_)?(warmup|sched)"
+# The keys whose defaults were others before timm 0.8, or are others in scripts such as DeiT's
+VARYING = (
+    "sched",
+    "epochs",
+    "warmup_epochs",
+    "warmup_lr",
+    "min_lr",
+    "cooldown_epochs",
+    "decay_epochs",
+    "decay_milestones",
+)
+SINCE_0_8 = ("sched_on_updates", "warmup_prefix", "lr_base")
 # `args.yaml` lists every key, so a value that is or was timm's default does not count as set.
 OLD_DEFAULTS: dict[str, tuple[Any, ...]] = {"decay_epochs": (90,)}
 DEFAULTS_BEFORE_0_8: dict[str, tuple[Any, ...]] = {
@@ -115,11 +127,7 @@ class Timm(ConfigSystem):
             keys["lr"] = supplied.run_lr
         refuse_open(keys, "")
         keys[EPOCH] = _steps_per_epoch(keys, supplied)
-        varying = ("epochs", "warmup_epochs", "warmup_lr", "min_lr", "cooldown_epochs")
-        unset = [f"{x}={keys[x]}" for x in varying if x not in stated and x in (*used, "epochs")]
-        notes: tuple[str, ...] = (
-            (f"timm's defaults stand in for what it leaves out: {', '.join(unset)}.",) if unset else ()
-        )
+        notes = _defaults_taken(keys, stated)
         if keys["sched"] in NEWER_SCHEDULES:
             notes += (version_needed(keys["sched"]),)
         return Resolved(keys, notes=notes, steps_per_epoch=keys[EPOCH], in_epochs=keys[EPOCH] is None)
@@ -167,6 +175,22 @@ class Timm(ConfigSystem):
 def version_needed(sched: str) -> str:
     """The sentence on one of `NEWER_SCHEDULES`."""
     return f"sched: {sched} needs timm 1.0.31 or later. An older one silently keeps a constant rate."
+
+
+def _defaults_taken(keys: Keys, stated: Keys) -> tuple[str, ...]:
+    """A note on the defaults that are used. They are refused unless the file shows a recent timm."""
+    used = {"sched", "epochs", *SCHEDULES[keys["sched"]]} - (
+        set() if keys["warmup_epochs"] else {"warmup_lr"}
+    )
+    values_now = keys | {"decay_epochs": 90 if keys["sched"] == "step" else None}
+    left_out = [key for key in VARYING if key in used and key not in stated and values_now[key] is not None]
+    unset = [f"{key}={values_now[key]}".replace(" ", "") for key in left_out]
+    if unset and keys["sched"] not in NEWER_SCHEDULES and not any(key in stated for key in SINCE_0_8):
+        raise InputError(
+            f"it leaves out {', '.join(left_out)}, and the defaults differ between timm's versions and the "
+            f"scripts built on it. For train.py of timm 1.0, add --set {' --set '.join(unset)}"
+        )
+    return (f"timm's defaults stand in for what it leaves out: {', '.join(unset)}.",) if unset else ()
 
 
 def _steps_per_epoch(keys: Keys, supplied: Supplied) -> int | None:

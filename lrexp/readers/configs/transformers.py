@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ from lrexp.readers.parsing.names import RATE_WORD
 from lrexp.readers.parsing.text import read_text, reading
 from lrexp.readers.reader import Score
 from lrexp.readers.source import Source
+from lrexp.trace import rate_column
 
 LR, EPOCHS, DEEPSPEED = "learning_rate", "num_train_epochs", "deepspeed"
 TYPE, KWARGS = "lr_scheduler_type", "lr_scheduler_kwargs"
@@ -105,8 +107,16 @@ UNTRACED = (
     r"warm_?up|(?<!turn_)(?<!noise_)schedul|min_lr|lr_(min|end|decay)|cosine|cooldown|restart_steps|relora_steps"
     r"|^(config|lr|max_train_epochs)$"
 )
-# Keys that give some parameters a peak of their own
-OTHER_PEAKS = rf"(?!scale_lr).+_{RATE_WORD}(_ratio|_scale)?|lr_groups"
+# Keys that give a part of the model a peak of its own, or a multiple of `learning_rate`
+MODULES = (
+    "projector|vision|tower|vit|aligner|merger|resampler|embedding|encoder|decoder|unet|backbone|head"
+    "|classifier|lora|loraplus"
+)
+MODULE_PEAK = rf"(\w+_)?({MODULES})_{RATE_WORD}(_ratio|_scale)?"
+# Any other rate may be a group's peak, another optimizer's, or where the schedule starts or ends.
+OTHER_RATES = rf"^(?!scale_lr$|{MODULE_PEAK}$)(.+_{RATE_WORD}(_ratio|_scale)?|lr_groups)$"
+# Among the resolved keys: those of `MODULE_PEAK` that are set
+GROUPS = "groups"
 # argparse takes the start of a flag for the flag. A shorter start than this may well be a flag of its own.
 MAX_LETTERS_LEFT_OUT, MIN_LETTERS = 3, 6
 
@@ -164,7 +174,10 @@ class Transformers(ConfigSystem):
         else:
             config, supplied = document(source, supplied)
         refuse_untraced(config, known, UNTRACED, supplied)
-        settings = supplied.known_settings([*known, *ALL_KWARGS, DEEPSPEED], config)
+        refuse_untraced(config, known, OTHER_RATES, supplied)
+        modules = [key for key in config if re.fullmatch(MODULE_PEAK, key)]
+        settings = supplied.known_settings([*known, *ALL_KWARGS, DEEPSPEED, *modules], config)
+        groups = {key: value for key in modules if (value := scalar((config | settings)[key]))}
         stated = _stated(config) | _stated(settings)
         stated = {key: value for key, value in stated.items() if value is not None}
         if scalar((config | settings).get("scale_lr")) and LR not in settings:
@@ -192,9 +205,10 @@ class Transformers(ConfigSystem):
             )
         epochs = stated.get(EPOCHS, PROGRAMS[program].get(EPOCHS, AUTO))
         _fill_length(keys, epochs, supplied)
-        refuse_open(keys | {EPOCHS: None}, "max_steps")
+        refuse_open(keys | groups | {EPOCHS: None}, "max_steps")
         keys["max_steps"] = values.whole("max_steps", keys["max_steps"])
         keys[KWARGS] = _kwargs(keys[KWARGS]) | {x: settings[x] for x in ALL_KWARGS & settings.keys()}
+        keys |= {GROUPS: groups} if groups else {}
         keys[SPELLING] = {key: name for name, key in ALIASES.items() if name in config}
         for name, (kind, key) in DIFFUSERS_KWARGS.items():
             if keys[TYPE] == kind and (value := scalar((config | settings).get(name))) is not None:
@@ -208,11 +222,11 @@ class Transformers(ConfigSystem):
             keys[DEEPSPEED] = _filled_by_trainer(engine, keys)
         elif keys[TYPE] == "cosine" and (ratio := keys["cosine_min_lr_ratio"]):
             keys |= {TYPE: "cosine_with_min_lr", KWARGS: {"min_lr_rate": ratio}, "cosine_min_lr_ratio": None}
-        notes = tuple(_notes(config, program, keys, stated))
+        notes = tuple(_notes(program, keys, stated))
         return Resolved(keys, notes=notes, steps_per_epoch=supplied.steps_per_epoch)
 
     def peak(self, keys: Keys) -> float | None:
-        return deepspeed.DeepSpeed().peak(keys[DEEPSPEED]) if DEEPSPEED in keys else super().peak(keys)
+        return deepspeed.DeepSpeed().peak(keys[DEEPSPEED]) if DEEPSPEED in keys else max(_peaks(keys))
 
     def warmup(self, keys: Keys) -> int | None:
         return deepspeed.DeepSpeed().warmup(keys[DEEPSPEED]) if DEEPSPEED in keys else None
@@ -229,7 +243,7 @@ class Transformers(ConfigSystem):
                 raise SettingError({f"{KWARGS}.{key}": value}, f"makes {kind} fail. {advice}")
         peak = values.positive("learning_rate", keys["learning_rate"])
         factor = _factor(kind, keys["max_steps"], warmup_steps(keys), peak, TYPES[kind] | keys[KWARGS])
-        return [lambda step: peak * factor(step)]
+        return [partial(_scaled, factor, each) for each in _peaks(keys)]
 
     def ignored(self, keys: Keys) -> Iterator[IgnoredSetting]:
         kind, kwargs, names = keys[TYPE], keys[KWARGS], keys.get(SPELLING, {})
@@ -241,6 +255,7 @@ class Transformers(ConfigSystem):
                 not is_used
             )
             yield from (IgnoredSetting(names.get(x, x), keys[x], reason) for x in replaced if keys[x])
+            yield from (IgnoredSetting(key, value, reason) for key, value in keys.get(GROUPS, {}).items())
             return
         if kind == "constant":
             reason = "the type constant has no warm-up. Use constant_with_warmup"
@@ -385,16 +400,27 @@ def _axolotl_warmup(keys: Keys, stated: Keys, config: Keys, epochs: object, supp
     return {**handed, "warmup_steps": 2 if warmup == 1 else warmup, "warmup_ratio": 0}
 
 
-def _notes(config: Keys, program: str | None, keys: Keys, stated: Keys) -> Iterator[str]:
+def _notes(program: str | None, keys: Keys, stated: Keys) -> Iterator[str]:
     if DEEPSPEED in keys:
         yield f"Its scheduler is that of its DeepSpeed config, {keys[DEEPSPEED]['type']}."
     for key in (LR, TYPE):
         if key not in stated and keys[key] is not None:
             whose = f"the default of {program}" if keys[key] == PROGRAMS[program].get(key) else "the run's"
             yield f"It sets no {key}, so {keys[key]} stands in for it, {whose}."
-    others = [key for key, value in config.items() if re.fullmatch(OTHER_PEAKS, key) and scalar(value)]
-    if others:
-        yield f"Only learning_rate is traced, and not the parameters that {' and '.join(others)} is for."
+    if GROUPS in keys and DEEPSPEED not in keys:
+        named = (f"{rate_column(group)} has {key}" for group, key in enumerate([LR, *keys[GROUPS]]))
+        yield f"Of its parameter groups, {', '.join(named)}."
+
+
+def _peaks(keys: Keys) -> list[float]:
+    """The peak of each parameter group."""
+    lr = values.positive(LR, keys[LR])
+    others = keys.get(GROUPS, {}).items()
+    return [lr, *(values.positive(k, x) * (lr if k.endswith(("_ratio", "_scale")) else 1) for k, x in others)]
+
+
+def _scaled(factor: Rate, peak: float, step: int) -> float:
+    return peak * factor(step)
 
 
 def _deepspeed_config(config: Keys, source: Source, program: str | None) -> Keys:

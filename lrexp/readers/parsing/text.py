@@ -30,6 +30,27 @@ class NoRates(InputError):
     """The source has no learning rates. It may still have metrics."""
 
 
+class CutOffGzip(InputError):
+    """A gzip file ends too soon. `text` is what it has before the cut."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__("its gzip data is cut off")
+        self.text = text
+
+
+class _Gzip(gzip.GzipFile):
+    """Ends at a cut, so that the data before it is not lost with an exception."""
+
+    cut_off = False
+
+    def read1(self, size: int = -1) -> bytes:
+        try:
+            return super().read1(size)
+        except EOFError:
+            self.cut_off = True
+            return b""
+
+
 class _NoRatesIn(Unreadable, NoRates):
     """`NoRates`, with the file's name."""
 
@@ -66,7 +87,7 @@ def read_text(path: Path) -> str:
     opened: Any = sys.stdin.buffer if path == STDIN else path.open("rb")
     try:
         with io.BufferedReader(opened) as file:
-            data: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            data: Any = _Gzip(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
             # A log that was emptied while its program ran starts with zero bytes.
             encoding = json.detect_encoding(re.sub(rb"^\0{4,}", b"", data.peek(4)))
             with io.TextIOWrapper(data, encoding, errors="replace") as stream:
@@ -80,6 +101,9 @@ def read_text(path: Path) -> str:
     # Binary data is a tenth such characters in any encoding, and text has next to none.
     if sum(not (x.isprintable() or x in "\t\n\b\x1b") for x in text[:1000]) >= min(len(text), 1000) / 20:
         raise InputError("it is not text. If it is compressed or a workbook, unpack it or save it as CSV")
+    if isinstance(data, _Gzip) and data.cut_off:
+        # The last line may end in the middle of a number. The only line may be a whole JSON document's.
+        raise CutOffGzip(text[: text.rfind("\n") + 1] or text)
     # As copied from a chat or a README
     return re.sub(r"(?m)^```\w*$", "", text) if text.startswith("```") else text
 
