@@ -114,7 +114,7 @@ def long_run(folder: Path, updates: int, seconds: float) -> None:
     Half-way through those, the cosine passes its end and rebounds.
     """
     printer = Timed()
-    watcher = Watcher(folder, [], Options(), printer)
+    watcher = Watcher(Options().prepare_probe(folder), [], Options(), printer)
     writer = Writer(watcher.probe_folder)
     writer.event("optimizer", optimizer=0, kind="SGD", weights=1, start=0, resumed=False, own_rate=None)
     end = updates + int(seconds * PACE / 2)

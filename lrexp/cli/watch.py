@@ -4,7 +4,6 @@ import argparse
 from datetime import datetime
 from pathlib import Path
 
-from lrexp.analysis.rules import SEVERITIES
 from lrexp.curves import values
 from lrexp.errors import InputError, WriteError
 
@@ -27,9 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="WHAT",
         help="as for check: a shape, peak=RATE, warmup=STEPS or total=STEPS; join several with commas",
     )
-    parser.add_argument(
-        "--ignore", action="append", default=[], choices=SEVERITIES, metavar="RULE", help="waive a rule"
-    )
+    parser.add_argument("--ignore", action="append", default=[], metavar="RULE", help="waive a rule")
     parser.add_argument("--stop", action="store_true", help="end the program at the first warning or error")
     parser.add_argument(
         "--preview",
@@ -49,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """Runs `lrexp watch`, and returns its exit status."""
     from lrexp.programs.options import Options
-    from lrexp.programs.watching import watch_command
+    from lrexp.programs.starting import watch_command
 
     steps = None if arguments.steps is None else values.whole("--steps", arguments.steps)
     options = Options(arguments.expect, arguments.ignore, arguments.stop, arguments.preview, steps)

@@ -20,6 +20,7 @@ from lrexp.probe import RELEASE
 from lrexp.programs import wording
 from lrexp.programs.options import Options
 from lrexp.programs.printer import Printer
+from lrexp.programs.watch_folder import WatchFolder
 from lrexp.programs.watcher import Outcome, Watcher
 from lrexp.report import check_wording
 from lrexp.store.locks import locked
@@ -109,7 +110,8 @@ def watch(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out).absolute()
         stack.enter_context(locked(folder))
         printer = Printer()
-        watcher, run = Watcher(folder, (), options, printer), WatchedRun()
+        WatchFolder(folder).require_usable()
+        watcher, run = Watcher(options.prepare_probe(folder), (), options, printer), WatchedRun()
         probe, over = Probe(watcher.probe_folder), threading.Event()
         thread = threading.Thread(target=_poll, args=(watcher, probe, printer, over), daemon=True)
         started, outcome = time.monotonic(), Outcome("failed", 0, how="raised an error")

@@ -100,6 +100,7 @@ class Program:
         variables = {**os.environ, **(env or {}), probe.VARIABLE: str(probe_folder)}
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), variables.get("PYTHONPATH")]))
         require_command(command, cwd, variables)
+        self.started = time.monotonic()
         self._mark = probe.VARIABLE, str(probe_folder)
         try:
             self.output = Output(log, command, echo, on_line)

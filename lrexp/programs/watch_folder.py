@@ -23,10 +23,6 @@ from lrexp.trace import RateLog, Trace, rate_column
 
 CHECK = "check.json"
 PREVIEW = "preview.csv"
-# The probe's record of the step at which each checkpoint was saved
-SAVES = ".saves.jsonl"
-# What the program prints until its first update shows whether it continues the folder's run
-NEW_OUTPUT = "output.new.log"
 ROWS_AT_ONCE = 100_000
 
 

@@ -15,9 +15,8 @@ from lrexp.programs.judge import Judge
 from lrexp.programs.options import Options
 from lrexp.programs.printer import Printer
 from lrexp.programs.recording import LookAhead, OptimizerRates, Recording
-from lrexp.programs.running import prepare_probe
 from lrexp.programs.traces import WatchedTrace
-from lrexp.programs.watch_folder import PREVIEW, SAVES, TraceSpec, WatchFolder, WatchSpec, numbered
+from lrexp.programs.watch_folder import PREVIEW, TraceSpec, WatchFolder, WatchSpec, numbered
 from lrexp.readers.logs.watch import WATCH
 from lrexp.store.commands import shown_path
 from lrexp.store.previous import PREVIOUS
@@ -46,21 +45,11 @@ class Outcome:
 class Watcher:
     """Turns the probes' files into those of a folder, which the caller locks, and into lines for the user."""
 
-    def __init__(self, folder: Path, command: Sequence[str], options: Options, printer: Printer) -> None:
-        self.folder, self._command, self._options, self._printer = (
-            WatchFolder(folder),
-            command,
-            options,
-            printer,
-        )
-        self.folder.require_usable()
-        self.probe_folder = prepare_probe(
-            folder,
-            look_ahead=True,
-            preview=options.preview,
-            steps=options.steps or options.expected.total,
-            saves=str(folder.resolve() / SAVES),
-        )
+    def __init__(
+        self, probe_folder: Path, command: Sequence[str], options: Options, printer: Printer
+    ) -> None:
+        self.probe_folder, self.folder = probe_folder, WatchFolder(probe_folder.parent)
+        self._command, self._options, self._printer = command, options, printer
         self.recording = Recording(self.probe_folder)
         # Is called once an earlier run in the folder has been continued or set aside
         self.on_folder_taken: Callable[[], None] = lambda: None

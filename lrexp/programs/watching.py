@@ -1,4 +1,4 @@
-"""`lrexp watch`: runs a command under a `Watcher`, and gives the exit status."""
+"""Follows the command of `lrexp watch` to its end with a `Watcher`, and gives the exit status."""
 
 import signal
 import socket
@@ -15,49 +15,43 @@ from lrexp.analysis.check import Check
 from lrexp.programs import wording
 from lrexp.programs.options import Options
 from lrexp.programs.printer import Printer
-from lrexp.programs.running import OUTPUT, Program, require_command
+from lrexp.programs.running import OUTPUT, Program
 from lrexp.programs.secrets import masked
 from lrexp.programs.signals import Relay
-from lrexp.programs.watch_folder import NEW_OUTPUT
 from lrexp.programs.watcher import Outcome, Watcher
 from lrexp.store.commands import shown_path
-from lrexp.store.locks import locked
 from lrexp.store.run_folder import REPORT
 
 POLL_SECONDS = 0.1
 CLEAN, FOUND, NO_ANSWER = 0, 1, 2
 
 
-def watch_command(command: Sequence[str], folder: Path, options: Options) -> int:
-    """Runs the command, and returns the exit status of `lrexp watch`."""
-    require_command(command)
-    with locked(folder):
-        return WatchedCommand(command, folder, options).run()
-
-
 class WatchedCommand:
-    """One launch. Once the program has started, no error of lrexp's ends it."""
+    """One launch, whose program has started. No error of lrexp's ends it."""
 
-    def __init__(self, command: Sequence[str], folder: Path, options: Options) -> None:
-        self._command, self._folder, self._options = command, folder, options
-        self._printer, self._relay = Printer(), Relay()
-        self._watcher = Watcher(folder, masked(command), options, self._printer)
+    def __init__(
+        self, command: Sequence[str], program: Program, probe_folder: Path, options: Options, relay: Relay
+    ) -> None:
+        self._program, self._folder, self._options, self._relay = program, probe_folder.parent, options, relay
+        self._printer = Printer()
+        self._printer.take_open_line = program.output.take_open_line
+        self._watcher = Watcher(probe_folder, masked(command), options, self._printer)
+        self._watcher.on_folder_taken = lambda: program.output.move_to(self._folder / OUTPUT)
         self._broken = self._stopped = False
 
-    def run(self) -> int:
-        started, found = time.monotonic(), None
-        log = self._folder / (NEW_OUTPUT if self._watcher.folder.holds_a_run() else OUTPUT)
-        with self._relay.catching():
-            self._program = program = Program(self._command, log, self._watcher.probe_folder, echo=True)
-            self._printer.take_open_line = program.output.take_open_line
-            self._watcher.on_folder_taken = lambda: program.output.move_to(self._folder / OUTPUT)
-            with self._relay.pass_on(self._send):
-                self._wait()
-            if not self._watcher.recording.main:  # The earlier run stays, and can still be continued.
-                with suppress(OSError):
-                    program.output.move_to(self._folder / OUTPUT)
-            program.close()
-        outcome = self._outcome(time.monotonic() - started)
+    def follow(self) -> None:
+        """Returns when the program has ended."""
+        with self._relay.pass_on(self._send):
+            self._wait()
+        if not self._watcher.recording.main:  # The earlier run stays, and can still be continued.
+            with suppress(OSError):
+                self._program.output.move_to(self._folder / OUTPUT)
+        self._program.close()
+
+    def conclude(self) -> int:
+        """Completes the folder, and returns the exit status."""
+        program, found = self._program, None
+        outcome = self._outcome(time.monotonic() - program.started)
         try:
             found = None if self._broken else self._watcher.finish(outcome)
         except Exception as error:
@@ -66,7 +60,7 @@ class WatchedCommand:
             self._printer.say(
                 f"{shown_path(self._folder / OUTPUT)} is incomplete: {program.output.error.strerror}."
             )
-        return self._conclude(outcome, found)
+        return self._last_words(outcome, found)
 
     def _wait(self) -> None:
         """Polls until the command has ended, and every process that trains, which may outlive it."""
@@ -132,7 +126,7 @@ class WatchedCommand:
             return Outcome("failed", seconds, status, how)
         return Outcome("done", seconds, 0)
 
-    def _conclude(self, outcome: Outcome, found: Check | None) -> int:
+    def _last_words(self, outcome: Outcome, found: Check | None) -> int:
         """Prints the last lines, and returns the exit status."""
         options, own = self._options, 0 if self._stopped else outcome.exit_status
         is_gate = bool(options.expect or options.stop or options.preview)
