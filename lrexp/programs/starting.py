@@ -1,4 +1,4 @@
-"""Starts the command of `lrexp watch`. It imports little, so that the program need not wait for lrexp to load."""
+"""Starts the command of `lrexp watch`. It imports little, so that the program need not wait for it."""
 
 from collections.abc import Sequence
 from pathlib import Path
