@@ -27,7 +27,8 @@ def _train(words: list[str]) -> int:
     return run.main()
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(chosen: str | None = None) -> argparse.ArgumentParser:
+    """The parser of every command, or only of the `chosen` one, which saves loading the others."""
     parser = argparse.ArgumentParser(
         prog="lrexp",
         description="Sweep, check, compare and translate learning-rate schedules.",
@@ -35,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show lrexp's version and exit")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name in COMMANDS:
+    for name in [chosen] if chosen in COMMANDS else COMMANDS:
         if name == "run":  # Its module loads Hydra.
             commands.add_parser(name, help="Train a job or a sweep. The same as python -m lrexp.run.")
         else:
@@ -63,7 +64,7 @@ def _run_other_command(words: list[str]) -> int:
     from lrexp.cli.output import BAD_INPUT, INTERRUPTED, say
     from lrexp.cli.pipes import ignoring_broken_pipes
 
-    arguments = _parser().parse_args(words)
+    arguments = _parser(next(iter(words), None)).parse_args(words)
     if arguments.command == "run":  # after "--"
         return _train([])
     if isinstance(sys.stdout, io.TextIOWrapper):
