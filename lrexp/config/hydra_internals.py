@@ -36,6 +36,7 @@ __all__ = [
     "patch_parser",
     "register_resolver",
     "run_app",
+    "store_option",
     "to_yaml",
 ]
 
@@ -103,6 +104,12 @@ def register_resolver(name: str, function: Callable[..., Any]) -> None:
     renamed = not sys.modules["omegaconf"].__version__.startswith("2.3.")
     register: Any = OmegaConf.register_resolver if renamed else OmegaConf.register_new_resolver
     register(name, function, replace=True)
+
+
+def store_option(group: str, name: str, schema: type, provider: str | None = None) -> None:
+    """Stores a schema as an option. Hydra 1.4 warns of replacing one unless it is told to."""
+    again: dict[str, Any] = {} if IS_1_3 else {"replace": True}
+    ConfigStore.instance().store(group=group, name=name, node=schema, provider=provider, **again)
 
 
 def bind_target(node: Mapping[str, Any]) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
-from lrexp.config.hydra_internals import register_resolver
+from lrexp.config.hydra_internals import register_resolver, store_option
 from lrexp.config.search_path import config_folder
 from lrexp.curves.durations import Duration
 from lrexp.curves.keys import description, key
@@ -290,4 +290,4 @@ def store_schemas(config_dirs: Sequence[str]) -> None:
         if not any(
             Path(folder, group, f"{name}.yaml").is_file() for folder in (str(config_folder()), *config_dirs)
         ):
-            store.store(group=group, name=name, node=schema)
+            store_option(group, name, schema)
