@@ -21,7 +21,7 @@ from lrexp.programs import wording
 from lrexp.programs.options import Options
 from lrexp.programs.printer import Printer
 from lrexp.programs.watch_folder import WatchFolder
-from lrexp.programs.watcher import Outcome, Watcher
+from lrexp.programs.watcher import Watcher, WatchOutcome
 from lrexp.report import check_wording
 from lrexp.store.locks import locked
 from lrexp.trace import Trace
@@ -114,22 +114,22 @@ def watch(
         watcher, run = Watcher(options.prepare_probe(folder), (), options, printer), WatchedRun()
         probe, over = Probe(watcher.probe_folder), threading.Event()
         thread = threading.Thread(target=_poll, args=(watcher, probe, printer, over), daemon=True)
-        started, outcome = time.monotonic(), Outcome("failed", 0, how="raised an error")
+        started, outcome = time.monotonic(), WatchOutcome("failed", 0, how="raised an error")
         try:
             probe.install()
             probe.hook()
             probe.reviewer.adopt(gc.get_objects())
             thread.start()
             yield run
-            outcome = Outcome("done", 0)
+            outcome = WatchOutcome("done", 0)
         except _Stop:
-            run.stopped, outcome = True, Outcome("stopped", 0, how="was ended by lrexp")
+            run.stopped, outcome = True, WatchOutcome("stopped", 0, how="was ended by lrexp")
         finally:
             probe.uninstall()
             over.set()
             if thread.is_alive():
                 thread.join()
-            outcome = Outcome(outcome.status, time.monotonic() - started, how=outcome.how)
+            outcome = WatchOutcome(outcome.status, time.monotonic() - started, how=outcome.how)
             try:
                 run.check = watcher.finish(outcome, write=out is not None)
             finally:

@@ -73,7 +73,7 @@ def require_command(
     )
 
 
-class Program:
+class RunningProgram:
     """A running command. If lrexp is killed before `close`, every process of the command is killed too.
 
     Args:
@@ -200,14 +200,14 @@ def run_program(
 ) -> Ended:
     """Runs a command to its end, or until `stop` is set. Any thread may call it, and no process outlives it.
 
-    `rates` has the probe set the rate of each update. The other arguments are `Program`'s.
+    `rates` has the probe set the rate of each update. The other arguments are `RunningProgram`'s.
     """
     from lrexp.programs.recording import Recording
 
     place, stopped = prepare_probe(folder, rates), False
     try:
         (folder / OUTPUT).unlink(missing_ok=True)
-        program = Program(
+        program = RunningProgram(
             command, folder / OUTPUT, place, env=env, cwd=cwd, on_line=on_line, echo=echo, own_session=True
         )
         recording = Recording(place)

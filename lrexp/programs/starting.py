@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lrexp.programs.options import Options
-from lrexp.programs.running import OUTPUT, Program, require_command
+from lrexp.programs.running import OUTPUT, RunningProgram, require_command
 from lrexp.programs.signals import Relay
 from lrexp.store.locks import LOCK, locked
 
@@ -19,7 +19,7 @@ def watch_command(command: Sequence[str], folder: Path, options: Options) -> int
         log = folder / (NEW_OUTPUT if _holds_a_run(folder) else OUTPUT)
         probe_folder, relay = options.prepare_probe(folder), Relay()
         with relay.catching():
-            program = Program(command, log, probe_folder, echo=True)
+            program = RunningProgram(command, log, probe_folder, echo=True)
             from lrexp.programs.watching import WatchedCommand
 
             watched = WatchedCommand(command, program, probe_folder, options, relay)

@@ -32,7 +32,7 @@ LOOK_AHEAD_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class Outcome:
+class WatchOutcome:
     """How the program ended."""
 
     status: Status
@@ -186,7 +186,7 @@ class Watcher:
                 self.folder.write_spec(spec)
                 self._spec = spec
 
-    def finish(self, outcome: Outcome, write: bool = True) -> Check | None:
+    def finish(self, outcome: WatchOutcome, write: bool = True) -> Check | None:
         """Judges the whole run, and completes the folder. Returns None if there was no update."""
         deadline = time.monotonic() + LOOK_AHEAD_SECONDS * (outcome.status == "done")
         self._read()
@@ -223,7 +223,7 @@ class Watcher:
         return found
 
     def _write_results(
-        self, outcome: Outcome, exited: bool, observed: list[list[Finding]], found: Check
+        self, outcome: WatchOutcome, exited: bool, observed: list[list[Finding]], found: Check
     ) -> None:
         main = self.judges[0]
         log = self.folder.with_metrics(found.log)

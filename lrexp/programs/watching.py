@@ -15,10 +15,10 @@ from lrexp.analysis.check import Check
 from lrexp.programs import wording
 from lrexp.programs.options import Options
 from lrexp.programs.printer import Printer
-from lrexp.programs.running import OUTPUT, Program
+from lrexp.programs.running import OUTPUT, RunningProgram
 from lrexp.programs.secrets import masked
 from lrexp.programs.signals import Relay
-from lrexp.programs.watcher import Outcome, Watcher
+from lrexp.programs.watcher import Watcher, WatchOutcome
 from lrexp.store.commands import shown_path
 from lrexp.store.run_folder import REPORT
 
@@ -30,7 +30,12 @@ class WatchedCommand:
     """One launch, whose program has started. No error of lrexp's ends it."""
 
     def __init__(
-        self, command: Sequence[str], program: Program, probe_folder: Path, options: Options, relay: Relay
+        self,
+        command: Sequence[str],
+        program: RunningProgram,
+        probe_folder: Path,
+        options: Options,
+        relay: Relay,
     ) -> None:
         self._program, self._folder, self._options, self._relay = program, probe_folder.parent, options, relay
         self._printer = Printer()
@@ -114,19 +119,19 @@ class WatchedCommand:
             with suppress(psutil.Error):
                 process.send_signal(number)
 
-    def _outcome(self, seconds: float) -> Outcome:
+    def _outcome(self, seconds: float) -> WatchOutcome:
         code = self._program.process.returncode
         status = code if code >= 0 else 128 - code
         if self._stopped:
-            return Outcome("stopped", seconds, status, "was ended by lrexp")
+            return WatchOutcome("stopped", seconds, status, "was ended by lrexp")
         if self._relay.received:
-            return Outcome("stopped", seconds, status, f"ended after {_name(self._relay.received[-1])}")
+            return WatchOutcome("stopped", seconds, status, f"ended after {_name(self._relay.received[-1])}")
         if code:
             how = f"exited with status {code}" if code > 0 else f"was killed by {_name(-code)}"
-            return Outcome("failed", seconds, status, how)
-        return Outcome("done", seconds, 0)
+            return WatchOutcome("failed", seconds, status, how)
+        return WatchOutcome("done", seconds, 0)
 
-    def _last_words(self, outcome: Outcome, found: Check | None) -> int:
+    def _last_words(self, outcome: WatchOutcome, found: Check | None) -> int:
         """Prints the last lines, and returns the exit status."""
         options, own = self._options, 0 if self._stopped else outcome.exit_status
         is_gate = bool(options.expect or options.stop or options.preview)
