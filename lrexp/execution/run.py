@@ -40,7 +40,7 @@ def run_job(job: Job, slot: Slot) -> None:
 def run_jobs(jobs: Sequence[Job]) -> None:
     """Runs the jobs of a sweep, whose folders have been reset. A job that fails says so in its folder."""
     try:
-        slots = min((job.slots() for job in jobs), key=len) if len(jobs) > 1 else [Slot()]
+        slots = min((job.slots() for job in jobs), key=len, default=[Slot()])
         trained = _reuse(jobs, slots)
         single = _run_stacks(trained, slots)
         plan = _plan(single)
