@@ -13,6 +13,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
 from multiprocessing.connection import wait
@@ -81,6 +82,19 @@ def run_in_slots(
         stop_reader.close()
     for index, work in waiting:
         yield from ((index, message) for message in work(Slot(), stopping))
+
+
+def call_apart(function: Callable[[], Message], slots: Sequence[Slot]) -> Message:
+    """The function's value. Where jobs get GPUs of their own, a fork calls it: CUDA must not start here."""
+
+    def work(slot: Slot, stopping: Stopping) -> Iterator[Message]:
+        with suppress(Exception):  # The call below raises it.
+            yield function()
+
+    for _, value in list(run_in_slots([work], slots, lambda: False)) if slots[0].gpus else ():
+        if not isinstance(value, ProcessEnded):
+            return value
+    return function()
 
 
 def _start(work: Work[Message], slot: Slot, stop_reader: Any, stop_writer: Any) -> tuple[Any, Any]:

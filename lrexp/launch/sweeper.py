@@ -15,6 +15,7 @@ from lrexp.curves.registry import SCHEDULES
 from lrexp.errors import InputError
 from lrexp.execution import terminal
 from lrexp.execution.job import Job
+from lrexp.execution.pool import call_apart
 from lrexp.launch.auto_lr import RANGE_TESTS, is_auto, range_test_error
 from lrexp.launch.composing import Composer
 from lrexp.launch.launch import Launch
@@ -92,7 +93,7 @@ def _first_trial(job: Job, spec: LaunchSpec) -> tuple[float, int]:
     if not job.spec.program and not (job.spec.is_given("lr") and job.spec.is_given("seed")):
         from lrexp.config.own_settings import search_start  # loads torch
 
-        lr, seed = search_start(cfg, job.spec)
+        lr, seed = call_apart(lambda: search_start(cfg, job.spec), job.slots())
     earlier = LaunchSpec.read(Path(spec.earlier)) if spec.earlier and is_sweep(Path(spec.earlier)) else None
     if earlier and (stored := earlier.starts.get(_family(job, spec))):
         return stored[0], seed if "seed" in job.spec.typed else int(stored[1])

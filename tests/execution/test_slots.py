@@ -80,6 +80,16 @@ def test_a_gpu_is_handed_on_as_its_job_ends(run, own, tmp_path, monkeypatch):
 
 @forks
 @pytest.mark.slow
+def test_a_search_never_builds_its_task_in_the_main_process(run, own, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    code = TASK.replace('f"seed{seed}"', 'f"pid{os.getpid()}"')
+    run(own(code, task_mine="_target_: mine.build"), *WORDS, "lr=auto", "trials=4", "device=auto")
+    gpus = {json.loads(file.read_text())[0] for file in tmp_path.glob("pid*")}
+    assert gpus == {"0", "1"} and not (tmp_path / f"pid{os.getpid()}").exists()
+
+
+@forks
+@pytest.mark.slow
 def test_stacks_and_shared_steps_still_work_beside_slots(run, mine, monkeypatch, cores):
     cores(2)
     torch.ones(999, 999).sum()  # starts this process's threads, which a fork lacks

@@ -56,12 +56,13 @@ def test_a_new_job_says_why_even_if_its_stack_has_saved_it_by_then(run, mine):
     assert "warning in jobs 0-1: No job of the resumed sweep has the same lr." in more.err
 
 
-def test_a_key_that_a_users_file_has_gained_is_a_change(run, mine, tmp_path):
+def test_a_key_that_a_users_file_has_gained_is_left_out(run, mine, tmp_path):
     old = run("-m", *mine(), "steps=8", "stop_after=4", "seed=0,1")
+    unbroken = run("-m", *mine(), "steps=8", "seed=0,1")
     (tmp_path / "my_conf/task/mine.yaml").write_text("_target_: mine.build\nlayer: gelu")
     resumed = run(f"resume={old.path}")
-    assert resumed_at(resumed) == [[], []]
-    assert "has the same task.layer." in resumed.err
+    assert resumed_at(resumed) == [[4], [4]]
+    assert resumed.job(1).rows() == unbroken.job(1).rows()
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
@@ -97,7 +98,7 @@ def test_stretched_tails_are_not_ranked_against_whole_curves_in_silence(run, min
     for sweep in (finished, run(f"resume={finished.path}")):
         warning = warnings(sweep)["changed-mid-run"]
         assert warning.startswith("Resuming changed steps in mid-run, in jobs 1, 3.")
-        assert "are ranked against jobs that do" in warning
+        assert "do not follow their settings from step 0, unlike the others" in warning
         assert warning in sweep.out
 
 
