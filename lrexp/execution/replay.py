@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 from warnings import catch_warnings
 
@@ -42,11 +43,17 @@ class StoredJob:
     # Builds its config with today's code, to start from step 0 or from this checkpoint
     build: Callable[[ResumePoint | None], Trainer]
 
+    @property
+    def first_losses(self) -> list[float]:
+        """Those that a replay can repeat. Where the loss has grown much, so have the rounding errors."""
+        first = self.losses[: 1 if self.spec.changed_at else MOST_UPDATES]
+        return list(takewhile(lambda loss: abs(loss) <= 2 * abs(first[0]) + 1, first)) or list(first[:1])
 
-def why_stale(job: StoredJob, is_continued: bool, replays: bool = True) -> str | None:
+
+def why_stale(job: StoredJob, is_continued: bool, replayed: int) -> str | None:
     """How today's task differs from the job's, or what resuming would lose. None if nothing is seen.
 
-    Without `replays`, the first updates are not looked at, because a job like this one has repeated them.
+    `replayed` is the number of updates that a job like this one has repeated, which need no second replay.
     An error of the task's is raised.
     """
     hidden = job.point.checkpoint.get("hidden") if job.point else None
@@ -56,7 +63,7 @@ def why_stale(job: StoredJob, is_continued: bool, replays: bool = True) -> str |
     try:
         with catch_warnings(record=True):  # The job itself shows them.
             cause = _other_validation(job, builds, every_metric=not is_continued)
-            if cause is None and replays:
+            if cause is None and (not replayed or len(job.first_losses) > replayed):
                 cause = _other_losses(job, builds, is_continued)
             return cause
     except _Differs as error:
@@ -162,7 +169,7 @@ def _other_losses(job: StoredJob, builds: _Builds, is_continued: bool) -> str | 
     if (changed is None and checkpoint.get("resumes")) or not set(changed or ()) <= AFTER_FIRST_LOSS:
         with builds.started(None):  # for its data
             return None
-    stored = job.losses[: 1 if changed else MOST_UPDATES]
+    stored = job.first_losses
     with builds.started(None) as trainer:
         losses, departs = _replay(job, trainer, stored, ())
         path, is_unsaved = trainer.hidden and trainer.hidden.first_change(), False
@@ -215,7 +222,6 @@ def _replay(
         if (error := _error(loss, losses[-1])) > max(tolerance, MOST_GROWTH * most):
             return losses, True
         most = max(most, error)
-        is_unstable = most > tolerance or not abs(loss) <= 2 * abs(stored[0]) + 1
-        if is_unstable or time.monotonic() > started + SECONDS:
+        if most > tolerance or time.monotonic() > started + SECONDS:
             break
     return losses, False

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from lrexp.training.trainer import Sharing, Trainer
 
 BAD_SET_UP = "of an error in the set-up"
-# The kinds of stored job whose first updates a launch has replayed, and found the same
-_REPLAYED: set[tuple[object, ...]] = set()
+# For each kind of stored job, how many updates a launch has replayed and found the same
+_REPLAYED: dict[tuple[object, ...], int] = {}
 
 
 class SharesSteps(Protocol):
@@ -102,10 +102,10 @@ class TaskJob(Job):
             def build(start: "ResumePoint | None") -> "Trainer":
                 return self.config.build_stored(self.folder, spec, start, self.worker)
 
-            cause = why_stale(StoredJob(spec, losses, point, build), is_continued, kind not in _REPLAYED)
-            self._stale[path, is_continued] = cause
-            if cause is None and len(losses) > 1:
-                _REPLAYED.add(kind)
+            stored, replayed = StoredJob(spec, losses, point, build), _REPLAYED.get(kind, 0)
+            self._stale[path, is_continued] = cause = why_stale(stored, is_continued, replayed)
+            if cause is None:
+                _REPLAYED[kind] = max(replayed, len(stored.first_losses))
         return self._stale[path, is_continued]
 
     def run(self, slot: Slot, stopping: Callable[[], bool]) -> None:

@@ -200,6 +200,13 @@ def test_a_resumed_sweep_equals_a_fresh_one_after_a_correction(lines, words, run
         assert ours.json()["val_size"] == pytest.approx(theirs.json()["val_size"], abs=1e-5)
 
 
+@slow
+def test_a_short_job_does_not_vouch_for_a_longer_one(run, task):
+    old = run("-m", *task(), "steps=1,12", "schedule.warmup=0")
+    task(forward="x = x.detach()")  # which neither the first loss nor a validation shows
+    assert "warning in job 1: Cannot resume from its checkpoint" in run(f"resume={old.path}").err
+
+
 def test_the_branches_of_a_run_without_hidden_state_are_stacked(run, task):
     trunk = run(*task(), "stop_after=5")
     assert torch.load(trunk.path / "checkpoint.pt")["hidden"] == {"values": {}, "unsaved": [], "lost": []}

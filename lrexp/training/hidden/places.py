@@ -73,7 +73,10 @@ class Place:
         self.before = (mark or get)()
 
     def has_changed(self) -> bool:
-        return not same(self.before, (self.mark or self.get)())
+        try:
+            return not same(self.before, (self.mark or self.get)())
+        except Exception:  # of somebody else's object, which must not cost a run its checkpoint
+            return True
 
     def undo(self) -> None:
         """Puts back what it held, if that is known."""

@@ -62,7 +62,7 @@ class HiddenState:
         for place in self.changed():
             try:
                 saved[place] = self._saved(place)
-            except TypeError:
+            except Exception:
                 unsaved.append(place)
         # A flag may say that an unsaved attribute beside it has been set up.
         owners = set(map(_owner, unsaved))
