@@ -1,7 +1,7 @@
 """All that lrexp knows of what earlier releases stored. The rest of the code knows today's formats only.
 
-Each section is for what one release wrote, and says which reader applies it. `tests/fixtures` has files of
-each release.
+Each section is for what one release wrote. A field that was added later needs nothing here if its default
+says "unknown": a spec's `changed_at` and `given`, and the groups' peaks in a scheduler's state.
 """
 
 import sys
@@ -22,7 +22,7 @@ def _private(module: str, *names: str) -> dict[str, str]:
     return {f"lrexp.{module}.{name}": "lrexp.migrations.Attributes" for name in names}
 
 
-# Written by 0.1.0 at commit 6750335
+# Written by the release of tests/fixtures/format-1
 
 
 _NAMES_1 = {
@@ -97,7 +97,7 @@ def _int_if_whole(steps: float) -> float:
     return int(steps) if float(steps).is_integer() else steps
 
 
-# Written by 0.1.0 at commits 6750335 and 578a786
+# Written by the releases of tests/fixtures/format-1 and format-2
 
 _TARGETS_2 = {
     "lrexp.app.custom.build": "lrexp.config.custom.build",
@@ -109,7 +109,7 @@ _NAMES_2 = {
     "lrexp.compat.maxtext._at_step": "lrexp.migrations.rate_at_step",
     **_private("stepping.rate_check", "_Shared"),
 }
-# A pickled scheduler held all its private attributes. These are they, in both commits.
+# A pickled scheduler held all its private attributes. These are they, in both releases.
 _PRIVATE_ATTRIBUTES_2 = {
     *("_build", "_built_on_checkpoint", "_built_peaks", "_built_spec", "_check", "_curve", "_displaced"),
     *("_displaced_at", "_found", "_found_loaded", "_in_sequence", "_inactive", "_initial_settings"),
@@ -143,7 +143,7 @@ def pickled_scheduler(stored: Mapping[str, Any]) -> Fields:
         "curve": {**curve, "stretch": stretch},
         "built_peaks": list(built["peaks"]),
         "peaks": list(stored["_peaks"]),
-        "lr_scales": stored.get("_scales", []),  # These commits did not apply them.
+        "lr_scales": stored.get("_scales", []),  # These releases did not apply them.
         "inactive": stored.get("_inactive", stored.get("_resting")),
         "in_sequence": stored["_in_sequence"],
         "attributes": {name: stored[name] for name in stored if name not in _PRIVATE_ATTRIBUTES_2},

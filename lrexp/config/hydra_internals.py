@@ -1,6 +1,7 @@
 """All that lrexp takes from the private parts of Hydra and OmegaConf, patches in them, or does by version.
 
-It supports Hydra 1.3 and 1.4. Times are for one core, where Hydra composes a config in about 0.12 s.
+It supports Hydra 1.3 and 1.4. Only the child process of `readers/parsing/hydra_defaults.py`, which cannot
+import this, also looks at the version. Times are for one core, where Hydra composes a config in about 0.12 s.
 """
 
 import argparse

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from hydra.utils import to_absolute_path
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from lrexp.config import hydra_errors
 from lrexp.config.defaults import with_defaults
 from lrexp.config.run_config import read_run_config
 from lrexp.config.targets import group_node
+from lrexp.errors import InputError
 from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import RunFolder
 from lrexp.sweeps.metric import Metric
@@ -48,7 +50,7 @@ class JobConfig:
         """What ranks the job."""
         try:
             return Metric.of(self.cfg.metric, self.cfg.metric_mode)
-        except Exception:  # An invalid metric was reported when the job ran.
+        except (InputError, OmegaConfBaseException):  # An invalid metric was reported when the job ran.
             return Metric("val_loss", maximise=False)
 
     def resume_path(self) -> Path | None:
@@ -86,6 +88,7 @@ class JobConfig:
         return stored.build_trainer(folder, replace(spec, job=None), resume_point, None, worker)
 
     def with_defaults(self, spec: JobSpec) -> JobSpec:
+        """The spec with the default of each key that its stored config lacks."""
         return with_defaults(spec)
 
     def new_cache(self) -> "BuildCache":

@@ -136,7 +136,7 @@ class AppSearch:
         return float(found)
 
     def _earlier_slots(self) -> int | None:
-        """Those of the search that this one continues. Refuses the folder of any other sweep."""
+        """The number of slots of the search that is continued. Refuses the folder of another sweep."""
         if not is_sweep(self.path):
             return None
         old = LaunchSpec.read(self.path)

@@ -39,7 +39,7 @@ RC_PARAMS = {
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.axisbelow": True,
-    "grid.color": "#ececec",
+    "grid.color": "#e9e9e9",
     "legend.frameon": False,
     "legend.handlelength": 3.5,
     # Labels hold users' names, in which $ is only a dollar.

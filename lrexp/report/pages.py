@@ -1,13 +1,11 @@
 """Fills a template into a page that needs no network and no other file."""
 
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lrexp.files import replacing
-from lrexp.report.charts import Plot
 
 
 @cache
@@ -31,8 +29,3 @@ def write_page(path: Path, template: str, **values: object) -> Path:
 def render(template: str, **values: object) -> str:
     """A file of `templates/`, filled with `values`, which are escaped."""
     return _templates().get_template(template).render(values)
-
-
-def plots_html(rows: Sequence[Sequence[Plot]]) -> str:
-    """Rows of plots as HTML that needs no page around it, for a notebook."""
-    return render("inline.html", rows=rows)

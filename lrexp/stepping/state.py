@@ -25,7 +25,7 @@ class SchedulerState:
     active: bool
     schedule: SavedSchedule
     # Each group's peak, and the rate that the optimizer had. They are stored in pairs under "peak".
-    # Both are empty in a state that was saved in format 1.
+    # Both are empty where they are unknown.
     peaks: tuple[float, ...] = ()
     rates: tuple[float, ...] = ()
 
@@ -80,7 +80,7 @@ class SchedulerState:
 def _peaks_and_rates(saved: Mapping[str, Any]) -> tuple[float, tuple[float, ...], tuple[float, ...]]:
     """The highest peak, each group's peak, and each group's rate."""
     match saved["peak"]:
-        case [[int() | float() as highest, None]]:  # upgraded from format 1
+        case [[int() | float() as highest, None]]:  # only the highest is known
             return highest, (), ()
     try:
         peaks, rates = zip(*((float(peak), float(rate)) for peak, rate in saved["peak"]), strict=True)

@@ -8,17 +8,9 @@ from functools import cache
 
 from lrexp.curves import values
 from lrexp.errors import SettingError
+from lrexp.readers.parsing.names import HIGHER_IS_BETTER, LOSS, LOWER_IS_BETTER
 from lrexp.store.records import Result
 
-# Each of these matches one word of a name.
-LOSS = re.compile(r"(log)?loss(es)?")
-LOWER_IS_BETTER = re.compile(
-    r"nll|entropy|xent|ppl|perplexity|bp[bcd]|err(ors?)?\d*|[wce]er|mae|s?mape|r?msl?e|brier|ece|fid|lpips"
-)
-HIGHER_IS_BETTER = re.compile(
-    r"(m?acc|accuracy|m?ap|(sacre)?bleu|rouge|ndcg|hits)\d*|rougel(sum)?|f1|(roc)?auc|auroc|auprc|m?iou|m?dice"
-    r"|psnr|ssim|precision|recall|r2|mcc|matthews|pearsonr?|spearmanr?|mrr|exact|likelihood"
-)
 ACCURACY = re.compile(r"acc\d*|accuracy|top\d+")
 # It names an accuracy unless another word says more, as in `top1_error`.
 TOP_K = re.compile(r"top\d*")

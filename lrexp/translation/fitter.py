@@ -18,7 +18,7 @@ from lrexp.readers.sources import FOLDER_CONFIGS, load
 from lrexp.trace import Floats, RateLog, Trace, TracedConfig, at_rows
 from lrexp.translation.features import FLOORED, Features, estimate
 from lrexp.translation.search import FACTORS, POSITIONS, RATES, WORTHWHILE, Search
-from lrexp.translation.targets import Form, Target
+from lrexp.translation.targets import KeyForm, Target
 
 # The most rows at which a gap is measured
 MAX_ROWS = 2000
@@ -179,13 +179,13 @@ def _measured(target: Target, keys: Keys, trace: Trace, steps: int) -> Fitted:
 
 def _candidates(
     target: Target, marks: Landmarks, first: Features, found: Check
-) -> Iterator[tuple[Form, Features]]:
+) -> Iterator[tuple[KeyForm, Features]]:
     """Each form that matches a sample of the rows, with its features, and then the nearest form."""
     forms, fit = target.forms(first), found.fit
     alike = [form for form in forms if fit is not None and fit.shape in form.shapes]
     searches = {form: Search(partial(_rates, target, form), marks, first) for form in forms}
 
-    def matching(form: Form, features: Features, names: list[str]) -> Iterator[tuple[Form, Features]]:
+    def matching(form: KeyForm, features: Features, names: list[str]) -> Iterator[tuple[KeyForm, Features]]:
         search = searches[form]
         # Another peak than the source's is taken only if it makes the rates match.
         if not search.matches(features) and (is_open or search.distance(features) < NEARLY):
@@ -222,13 +222,17 @@ def _candidates(
 
 
 def _fitted(
-    forms: Sequence[Form], searches: dict[Form, Search], first: Features, kept: Sequence[str], count: int
-) -> Iterator[tuple[Form, Features, list[str]]]:
+    forms: Sequence[KeyForm],
+    searches: dict[KeyForm, Search],
+    first: Features,
+    kept: Sequence[str],
+    count: int,
+) -> Iterator[tuple[KeyForm, Features, list[str]]]:
     """Each form with its rates and factors fitted, and then the `count` nearest with their positions too.
 
     The features in `kept` stay. With each form come the names of the features of that kind that it uses.
     """
-    nearest: dict[Form, Features] = {}
+    nearest: dict[KeyForm, Features] = {}
     for form in forms:
         smooth = [name for name in _used(form, first) if name not in POSITIONS]
         nearest[form] = searches[form].fitted(first, [name for name in smooth if name not in kept])
@@ -241,7 +245,7 @@ def _fitted(
 
 
 @lru_cache(maxsize=256)
-def _used(form: Form, features: Features) -> list[str]:
+def _used(form: KeyForm, features: Features) -> list[str]:
     """The features that a form's keys may depend on."""
     # With a warm-up and a decay, so that their own features show
     epoch = features.steps_per_epoch or 1
@@ -260,5 +264,5 @@ def _used(form: Form, features: Features) -> list[str]:
     return [name for name in (*POSITIONS, *RATES, *FACTORS) if keys(moved(name)) != unmoved]
 
 
-def _rates(target: Target, form: Form, features: Features, steps: list[int]) -> Floats:
+def _rates(target: Target, form: KeyForm, features: Features, steps: list[int]) -> Floats:
     return np.fromiter(map(target.rates(form.keys(features))[0], steps), np.float64, len(steps))

@@ -47,13 +47,13 @@ class Toy(ConfigSystem):
 """,
     "../translation/targets/toy.py": """
 from lrexp.readers.configs.toy import Toy
-from lrexp.translation.targets import Form, Target
+from lrexp.translation.targets import KeyForm, Target
 
 class ToyTarget(Target):
     name, system = "toy", Toy()
 
     def forms(self, features):
-        return [Form(lambda f: {"max_steps": f.steps, "lr": f.peak, "toy_gamma": f.gamma})]
+        return [KeyForm(lambda f: {"max_steps": f.steps, "lr": f.peak, "toy_gamma": f.gamma})]
 """,
 }
 READ_EACH = """

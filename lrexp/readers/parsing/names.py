@@ -18,10 +18,20 @@ EPOCH_TOTAL_NAMES = ("total_epochs", "max_epochs")
 # The columns that say whether a row is of training or of validation
 PHASE_NAMES = ("mode", "phase", "split")
 VALIDATION = re.compile(r"(?<![a-z])(?:val|valid|validation|eval|evaluation|test|dev)(?![a-z])")
-# What is commonly measured
+# Each of these matches one word of a metric's name.
+LOSS = re.compile(r"(log)?loss(es)?")
+LOWER_IS_BETTER = re.compile(
+    r"nll|entropy|xent|ppl|perplexity|bp[bcd]|err(ors?)?\d*|[wce]er|mae|s?mape|r?msl?e|brier|ece|fid|lpips"
+)
+HIGHER_IS_BETTER = re.compile(
+    r"(m?acc|accuracy|m?ap|(sacre)?bleu|rouge|ndcg|hits)\d*|rougel(sum)?|f1|(roc)?auc|auroc|auprc|m?iou|m?dice"
+    r"|psnr|ssim|precision|recall|r2|mcc|matthews|pearsonr?|spearmanr?|mrr|exact|likelihood"
+)
+# What is commonly measured: those, also within a word, and what has no known direction
 METRIC = re.compile(
     r"loss|acc|prec|top.?\d|ppl|perplexity|bleu|rouge|map|iou|dice|f1|auc|psnr|ssim|recall"
-    rf"|(?<![a-z])(?:[wc]er|mae|r?mse|nll|bp[bc]|fid|err|error|reward|score)(?![a-z])|^(?:train|{VALIDATION.pattern})$"
+    rf"|(?<![a-z])(?:{LOWER_IS_BETTER.pattern}|{HIGHER_IS_BETTER.pattern}|reward|score)(?![a-z])"
+    rf"|^(?:train|{VALIDATION.pattern})$"
 )
 
 # A rate's name has this word, in a table, in a printed line and in a config.

@@ -19,7 +19,7 @@ VALIDATION = ("val", "valid", "validation", "eval", "dev", "test", "metrics", "c
 FILLERS = {
     *VALIDATION, "train", "training", "total", "step", "epoch", "batch", "avg", "mean", "lm", "top1", "1",
 }  # fmt: skip
-ACCURACY = {"acc", "acc1", "accuracy", "top1"}
+TOP_1 = {"acc", "acc1", "accuracy", "top1"}
 # The share of a run, at its end, over which the training loss is averaged
 LAST_SHARE = 0.05
 # A log shows where its run started if its first row is within this share of it.
@@ -141,7 +141,7 @@ def _is_in_percent(name: str, logs: Sequence[Log]) -> bool:
 
 
 def _accuracy_name(log: Log) -> str | None:
-    plain = (name for name in log.metrics if _words(name) & ACCURACY and _words(name) <= ACCURACY | FILLERS)
+    plain = (name for name in log.metrics if _words(name) & TOP_1 and _words(name) <= TOP_1 | FILLERS)
     return _preferred(log, list(filter(_is_validation, plain)))
 
 

@@ -21,7 +21,7 @@ from lrexp.translation.features import Features
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class KeyForm:
     """One of a system's kinds of schedule."""
 
     # The system's keys for a curve with these features. It raises an `InputError` if the system refuses them.
@@ -48,7 +48,7 @@ class Target:
     def title(self) -> str:
         return self.name if self.system is None else self.system.title
 
-    def forms(self, features: Features) -> list[Form]:
+    def forms(self, features: Features) -> list[KeyForm]:
         """The kinds of schedule that a translation may use for a curve like this one, the plainest first."""
         raise NotImplementedError
 

@@ -8,7 +8,7 @@ from lrexp.readers.configs import Keys, scalar
 from lrexp.readers.configs.deepspeed import DEFAULTS, PEAKS, DeepSpeed, each_group
 from lrexp.trace import TracedConfig
 from lrexp.translation.features import Features, tidy
-from lrexp.translation.targets import Form, Target
+from lrexp.translation.targets import KeyForm, Target
 
 SHAPES = {"WarmupLR": "constant", "WarmupCosineLR": "cosine", "WarmupDecayLR": "linear"}
 
@@ -20,7 +20,7 @@ class DeepSpeedTarget(Target):
     system = DeepSpeed()
     holds_length = False
 
-    def forms(self, features: Features) -> list[Form]:
+    def forms(self, features: Features) -> list[KeyForm]:
         def warmed(kind: str, ramp: str, early: bool, f: Features) -> Keys:
             keys: Keys = {"type": kind, "total_num_steps": f.end if early else f.steps}
             start = f.start if f.warmup else f.peak
@@ -38,10 +38,10 @@ class DeepSpeedTarget(Target):
             steps = max(f.warmup - (ramp == "linear"), deepspeed.SHORTEST_WARMUP)
             return keys | {"warmup_num_steps": steps, "warmup_type": ramp}
 
-        def usual(early: bool) -> list[Form]:
+        def usual(early: bool) -> list[KeyForm]:
             kinds = [kind for kind in SHAPES if kind != "WarmupLR" or not early]
             ramps = ("linear", "log")
-            return [Form(partial(warmed, x, ramp, early), (SHAPES[x],)) for ramp in ramps for x in kinds]
+            return [KeyForm(partial(warmed, x, ramp, early), (SHAPES[x],)) for ramp in ramps for x in kinds]
 
         def cycle(f: Features) -> Keys:
             legs = {"cycle_first_step_size": f.warmup, "cycle_second_step_size": f.end - f.warmup}
@@ -54,7 +54,7 @@ class DeepSpeedTarget(Target):
             return {"type": "LRRangeTest", **DEFAULTS["LRRangeTest"], "lr_range_test_min_lr": f.start, **rise}
 
         early = usual(early=True) if features.end < features.steps else []
-        return [*usual(early=False), Form(cycle, ("onecycle", "linear")), Form(range_test), *early]
+        return [*usual(early=False), KeyForm(cycle, ("onecycle", "linear")), KeyForm(range_test), *early]
 
     def can_write(self, config: TracedConfig) -> bool:
         return super().can_write(config) and (config.keys or {}).get("type") in DEFAULTS

@@ -15,7 +15,7 @@ from lrexp.readers.configs.hydra import EPOCH, Hydra
 from lrexp.store.commands import command_line
 from lrexp.trace import TracedConfig
 from lrexp.translation.features import Features, Phase, tidy
-from lrexp.translation.targets import Form, Target
+from lrexp.translation.targets import KeyForm, Target
 
 FALLS = ("linear", "cosine", "sqrt")
 
@@ -27,7 +27,7 @@ class Lrexp(Target):
     system = Hydra()
     takes_epochs = has_every_shape = True
 
-    def forms(self, features: Features) -> list[Form]:
+    def forms(self, features: Features) -> list[KeyForm]:
         def decay(f: Features) -> int | None:
             return None if f.end == f.steps else f.end - f.warmup
 
@@ -125,7 +125,7 @@ def overrides(keys: Keys) -> list[str]:
     return [name, spell("lr", tidy(keys["lr"])), f"steps={keys['steps']}", *own, *epoch]
 
 
-def _form(name: str, shapes: str, **own: Any) -> Form:
+def _form(name: str, shapes: str, **own: Any) -> KeyForm:
     """The schedule of this name. Each of `own` is a key's value, or a function that gives it."""
     known = {key.name for key in fields(SCHEDULES[name])}
 
@@ -136,7 +136,7 @@ def _form(name: str, shapes: str, **own: Any) -> Form:
         schedule = SCHEDULES[name](**{key: each for key, each in given.items() if key in known})
         return {"schedule": schedule, "lr": f.peak, "steps": f.steps, EPOCH: f.steps_per_epoch}
 
-    return Form(keys, tuple(shapes.split()))
+    return KeyForm(keys, tuple(shapes.split()))
 
 
 def _phases(phases: Sequence[Phase]) -> list[Keys]:

@@ -9,7 +9,7 @@ from lrexp.readers.configs import Keys
 from lrexp.readers.configs.maxtext import KEYS, MaxText
 from lrexp.trace import TracedConfig
 from lrexp.translation.features import Features
-from lrexp.translation.targets import Form, Target
+from lrexp.translation.targets import KeyForm, Target
 
 # The shapes that each `wsd_decay_style` keeps. None is for `lr_schedule_type: cosine`.
 SHAPES = {None: ("cosine", "constant"), "linear": ("wsd", "linear"), "cosine": ("wsd",)}
@@ -21,12 +21,12 @@ class MaxTextTarget(Target):
     name = "maxtext"
     system = MaxText()
 
-    def forms(self, features: Features) -> list[Form]:
+    def forms(self, features: Features) -> list[KeyForm]:
         def held(style: str | None, f: Features) -> Keys:
             """A schedule that is exactly as long as the run, which is the usual way."""
             return _keys(style, replace(f, end=f.steps - 1))
 
-        return [Form(partial(keys, style), SHAPES[style]) for keys in (held, _keys) for style in SHAPES]
+        return [KeyForm(partial(keys, style), SHAPES[style]) for keys in (held, _keys) for style in SHAPES]
 
     def can_write(self, config: TracedConfig) -> bool:
         return super().can_write(config) and (config.keys or {}).get("revision", "fixed") == "fixed"

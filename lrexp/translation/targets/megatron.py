@@ -3,7 +3,7 @@
 from lrexp.readers.configs import Keys
 from lrexp.readers.configs.megatron import SHAPES, STYLE, STYLES, WSD_SHAPES, Megatron
 from lrexp.translation.features import Features
-from lrexp.translation.targets import Form, Target
+from lrexp.translation.targets import KeyForm, Target
 
 
 class MegatronTarget(Target):
@@ -12,8 +12,8 @@ class MegatronTarget(Target):
     name = "megatron"
     system = Megatron()
 
-    def forms(self, features: Features) -> list[Form]:
-        def form(style: str, wsd_style: str | None = None) -> Form:
+    def forms(self, features: Features) -> list[KeyForm]:
+        def form(style: str, wsd_style: str | None = None) -> KeyForm:
             def keys(f: Features) -> Keys:
                 flags: Keys = {**Megatron.defaults, "train-iters": f.steps, "lr": f.peak, STYLE: style}
                 if f.warmup:
@@ -25,7 +25,7 @@ class MegatronTarget(Target):
                 return flags
 
             shape = SHAPES[style]
-            return Form(keys, (shape, wsd_style) if wsd_style in ("linear", "cosine") else (shape,))
+            return KeyForm(keys, (shape, wsd_style) if wsd_style in ("linear", "cosine") else (shape,))
 
         return [*map(form, STYLES[:-1]), *(form("WSD", shape) for shape in WSD_SHAPES)]
 

@@ -6,7 +6,7 @@ from functools import partial
 from lrexp.readers.configs import Keys, scalar
 from lrexp.readers.configs.timm import ALWAYS, EPOCH, NEWER_SCHEDULES, SCHEDULES, Timm, version_needed
 from lrexp.translation.features import Features
-from lrexp.translation.targets import Form, Target
+from lrexp.translation.targets import KeyForm, Target
 
 
 class TimmTarget(Target):
@@ -15,7 +15,7 @@ class TimmTarget(Target):
     name = "timm"
     system = Timm()
 
-    def forms(self, features: Features) -> list[Form]:
+    def forms(self, features: Features) -> list[KeyForm]:
         per_epoch = features.steps_per_epoch or 1
         on_updates = not features.staircase
 
@@ -60,17 +60,17 @@ class TimmTarget(Target):
         powers = ("linear", "polynomial")
         return [
             # `sched=constant` is recent, and a drop by a factor of 1 is the same in every version.
-            Form(lambda f: keys(f, "step", decay_epochs=1, decay_rate=1), ("constant",)),
-            Form(lambda f: decay(f, "cosine", True), ("cosine",)),
-            Form(lambda f: decay(f, "poly", True, decay_rate=f.power), powers),
-            Form(step, ("step",)),
-            *([Form(multistep, ("step",))] if features.drops else []),
-            *(Form(partial(restarts, x), ("restarts",)) for x in (True, False) if features.cycles > 1),
-            Form(lambda f: decay(f, "cosine", False), ("cosine",)),
-            Form(lambda f: decay(f, "poly", False, decay_rate=f.power), powers),
-            *(Form(partial(late, "wsd", shape), ("wsd",)) for shape in ("linear", "cosine", "1-sqrt")),
-            Form(partial(late, "rsqrt", "linear"), ("inverse_sqrt",)),
-            Form(exponential, ("exponential",)),
+            KeyForm(lambda f: keys(f, "step", decay_epochs=1, decay_rate=1), ("constant",)),
+            KeyForm(lambda f: decay(f, "cosine", True), ("cosine",)),
+            KeyForm(lambda f: decay(f, "poly", True, decay_rate=f.power), powers),
+            KeyForm(step, ("step",)),
+            *([KeyForm(multistep, ("step",))] if features.drops else []),
+            *(KeyForm(partial(restarts, x), ("restarts",)) for x in (True, False) if features.cycles > 1),
+            KeyForm(lambda f: decay(f, "cosine", False), ("cosine",)),
+            KeyForm(lambda f: decay(f, "poly", False, decay_rate=f.power), powers),
+            *(KeyForm(partial(late, "wsd", shape), ("wsd",)) for shape in ("linear", "cosine", "1-sqrt")),
+            KeyForm(partial(late, "rsqrt", "linear"), ("inverse_sqrt",)),
+            KeyForm(exponential, ("exponential",)),
         ]
 
     def config(self, keys: Keys) -> Keys:

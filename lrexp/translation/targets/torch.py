@@ -14,7 +14,7 @@ from lrexp.readers.configs import Keys, Rate
 from lrexp.readers.torch_schedulers import stepped_rates
 from lrexp.trace import RateLog, Trace
 from lrexp.translation.features import Features, tidy
-from lrexp.translation.targets import Form, Target
+from lrexp.translation.targets import KeyForm, Target
 
 # What is left of a fall, from 1 to 0, when it has gone the share X of its way
 HEIGHTS = {
@@ -47,7 +47,7 @@ class Torch(Target):
     name = "torch"
     takes_epochs = has_every_shape = True
 
-    def forms(self, features: Features) -> list[Form]:
+    def forms(self, features: Features) -> list[KeyForm]:
         decays: list[tuple[Pieces, str]] = [
             (lambda f: [_hold(1, f.steps - f.warmup)], "constant"),
             *((partial(_decay, x, False), f"{x} onecycle") for x in ("cosine", "linear")),
@@ -66,13 +66,13 @@ class Torch(Target):
         ]
         ramps = [_linear_ramp, *([_cosine_ramp, _log_ramp, _late_ramp] if features.warmup > 1 else [])]
         forms = [
-            Form(partial(_joined, ramp, decay), tuple(x.split())) for ramp in ramps for decay, x in decays
+            KeyForm(partial(_joined, ramp, decay), tuple(x.split())) for ramp in ramps for decay, x in decays
         ]
         return [
-            *(Form(partial(_one_cycle, shape), ("onecycle",)) for shape in ("cosine", "linear")),
+            *(KeyForm(partial(_one_cycle, shape), ("onecycle",)) for shape in ("cosine", "linear")),
             *forms,
-            Form(_range_test),
-            *([Form(_turns, ("step", "restarts"))] if features.phases else []),
+            KeyForm(_range_test),
+            *([KeyForm(_turns, ("step", "restarts"))] if features.phases else []),
         ]
 
     def listing(self, trace: Trace) -> Keys | None:

@@ -4,7 +4,7 @@ from lrexp.readers.configs import Keys
 from lrexp.readers.configs.transformers import KWARGS, TYPE, TYPES, WSD_SHAPES, Transformers, warmup_steps
 from lrexp.trace import TracedConfig
 from lrexp.translation.features import Features
-from lrexp.translation.targets import Form, Target
+from lrexp.translation.targets import KeyForm, Target
 
 
 class TransformersTarget(Target):
@@ -13,8 +13,8 @@ class TransformersTarget(Target):
     name = "transformers"
     system = Transformers()
 
-    def forms(self, features: Features) -> list[Form]:
-        def wsd(decay: str, warmup: str) -> Form:
+    def forms(self, features: Features) -> list[KeyForm]:
+        def wsd(decay: str, warmup: str) -> KeyForm:
             def keys(f: Features) -> Keys:
                 return _keys(
                     f,
@@ -28,7 +28,7 @@ class TransformersTarget(Target):
 
             # Only this type has a decay that ends before the run does.
             early = (decay,) if features.end < features.steps - 1 else ()
-            return Form(keys, ("wsd", *early) if warmup == "linear" else ("wsd", "onecycle"))
+            return KeyForm(keys, ("wsd", *early) if warmup == "linear" else ("wsd", "onecycle"))
 
         def ahead(f: Features, num_cycles: float) -> Keys:
             """The only type that warms up from above 0. It reaches the peak on the warm-up's last step."""
@@ -41,18 +41,20 @@ class TransformersTarget(Target):
         # These two end at 0.
         linear, cosine = ((), ()) if features.floor else (("linear",), ("cosine",))
         return [
-            Form(lambda f: _keys(f, "constant_with_warmup" if f.warmup else "constant"), ("constant",)),
-            Form(lambda f: _keys(f, "linear"), linear),
-            Form(lambda f: _keys(f, "cosine"), cosine),
-            Form(lambda f: _keys(f, "cosine_with_min_lr", min_lr=f.floor), ("cosine",)),
-            Form(lambda f: _keys(f, "polynomial", lr_end=f.floor, power=f.power), ("linear", "polynomial")),
-            Form(root, ("inverse_sqrt",)),
-            Form(lambda f: _keys(f, "cosine_with_restarts", num_cycles=f.cycles), ("restarts",)),
+            KeyForm(lambda f: _keys(f, "constant_with_warmup" if f.warmup else "constant"), ("constant",)),
+            KeyForm(lambda f: _keys(f, "linear"), linear),
+            KeyForm(lambda f: _keys(f, "cosine"), cosine),
+            KeyForm(lambda f: _keys(f, "cosine_with_min_lr", min_lr=f.floor), ("cosine",)),
+            KeyForm(
+                lambda f: _keys(f, "polynomial", lr_end=f.floor, power=f.power), ("linear", "polynomial")
+            ),
+            KeyForm(root, ("inverse_sqrt",)),
+            KeyForm(lambda f: _keys(f, "cosine_with_restarts", num_cycles=f.cycles), ("restarts",)),
             *(wsd(decay, warmup) for warmup in ("linear", "cosine") for decay in WSD_SHAPES),
-            Form(lambda f: _keys(f, "cosine_with_min_lr", min_lr=f.floor, num_cycles=f.half_waves / 2)),
-            Form(lambda f: ahead(f, 0.5), ("cosine",)),
+            KeyForm(lambda f: _keys(f, "cosine_with_min_lr", min_lr=f.floor, num_cycles=f.half_waves / 2)),
+            KeyForm(lambda f: ahead(f, 0.5), ("cosine",)),
             # Its decay is a step shorter than the rest of the run, for which the cycles make up.
-            Form(lambda f: ahead(f, 0.5 - 0.5 / max(1, f.steps - f.warmup)), ("cosine",)),
+            KeyForm(lambda f: ahead(f, 0.5 - 0.5 / max(1, f.steps - f.warmup)), ("cosine",)),
         ]
 
     def can_write(self, config: TracedConfig) -> bool:
