@@ -6,6 +6,7 @@ from typing import Any
 
 from lrexp import formats
 from lrexp.analysis.config_rules import as_stated, config_faults
+from lrexp.analysis.doubled_drops import without_doubled_drops
 from lrexp.analysis.end_rules import end_faults, growth_of
 from lrexp.analysis.expectations import Expected, contradicted, unmet
 from lrexp.analysis.false_start import without_false_start
@@ -91,7 +92,7 @@ def _fitted(log: RateLog, partial: bool) -> FittedRun:
     """The log with the fit of its highest group."""
     if log.length_assumed:
         log = replace(log, trace=replace(log.trace, length=None))
-    log = with_one_precision(without_false_start(log.highest_first()))
+    log = with_one_precision(without_doubled_drops(without_false_start(log.highest_first())))
     piecewise = fit_piecewise(log.trace)
     fit = None if piecewise is None else identify_schedule(piecewise, log.trace.length, log.done)
     if fit is not None and log.warms_up_within_epochs:

@@ -3,6 +3,7 @@
 import math
 
 import pytest
+import torch
 
 from lrexp.analysis.check import check
 from lrexp.readers.sources import load
@@ -91,3 +92,18 @@ def test_equal_printed_rates_around_a_cycles_peak_are_no_duplicate(saved):
     rates = [1 - 0.96 * cos(e / 8.3) if e < 8.3 else cos((e - 8.3) / 21.7) for e in range(30)]
     found = check(load(saved(by_epoch([0.001 * rate for rate in rates], ".6f"))))
     assert (found.fit.shape, found.clean) == ("onecycle", True)
+
+
+@pytest.mark.filterwarnings("ignore:To get the last learning rate")
+@pytest.mark.parametrize("rows", [1, 5], ids=["by epoch", "by batch"])
+def test_what_get_lr_misprints_at_a_milestone_is_no_fault(rows, saved):
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.5)
+    scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, [20, 32], gamma=0.2)
+    printed = []
+    for _ in range(40):
+        printed += scheduler.get_lr() * rows
+        optimizer.step()
+        scheduler.step()
+    found = check(load(saved("".join(f"step {step} lr {rate}\n" for step, rate in enumerate(printed)))))
+    assert (found.findings, found.fit.shape) == ((), "step")
+    assert found.log.left_out == {"that get_lr() misprints at a drop": 2 * rows}
