@@ -5,6 +5,7 @@ import inspect
 import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -15,7 +16,7 @@ from lrexp.errors import InputError
 from lrexp.tasks.building import TaskRequest, current_request
 from lrexp.tasks.logging_only import callback_only_logs, hook_only_logs
 from lrexp.tasks.objective import Batch, Objective, Run, autocast_to, checked_loss
-from lrexp.tasks.own_optimizer import OwnOptimizer, Recording, record
+from lrexp.tasks.own_optimizer import OwnOptimizer, OwnSchedule, Recording, record
 from lrexp.tasks.own_setup import OwnBatches, OwnSetup, draw_seeds, follows_metric, refuse_or_name, step_hooks
 
 WHOSE = "the Trainer's"
@@ -44,9 +45,9 @@ def task_arguments(original: Any) -> dict[str, Any]:
     """The arguments of the `Task` that trains as this `Trainer` does."""
     _check(original)
     request = current_request()
-    left_out = refuse_or_name(WHOSE, _other_training(original), request.follows_trainer)
     settings = _settings(original.args)
     keys = {**settings, **(request.given if request.follows_trainer else request.keys)}
+    left_out = refuse_or_name(WHOSE, _other_training(original, keys), request.follows_trainer)
     trainer = _copy_for_job(original, keys, request)
     _prepare_model(trainer, request)
     # Its loaders' datasets and collators leave out the columns that the model does not take.
@@ -102,6 +103,8 @@ class TrainerObjective(Objective):
         # The `num_items_in_batch` of the update that is being made, as a list of one. Empty between updates.
         self._items: list[Any] = []
         self._per_epoch = 1
+        # The trainer's optimizer, if the job replays its schedule
+        self._replayed: OwnOptimizer | None = None
 
     def start(self, run: Run) -> None:
         trainer, total = self._trainer, run.length.total_steps
@@ -111,6 +114,7 @@ class TrainerObjective(Objective):
         trainer.lr_scheduler = run.scheduler
         # The Trainer's step would switch a schedule-free optimizer's mode, which lrexp does itself.
         trainer.optimizer = None if hasattr(run.optimizer, "train") else run.optimizer
+        self._replayed = self.own.optimizer if isinstance(run.scheduler, OwnSchedule) else None
         self.after_update(run.step)
 
     def before_update(self, step: int) -> None:
@@ -138,6 +142,8 @@ class TrainerObjective(Objective):
         )
         state.global_step, state.epoch, self._items = step, epoch + share, []
         self._trainer.current_gradient_accumulation_steps = 1
+        if self._replayed and step:
+            self._replayed.check_schedule(step)
 
     def skip_to(self, step: int, progress: Mapping[str, Any]) -> None:
         self.after_update(step)
@@ -216,7 +222,7 @@ def _check(trainer: Any) -> None:
             raise InputError(f"The Trainer has no {name}, which a task needs. Pass Trainer({name}=...).")
 
 
-def _other_training(trainer: Any) -> list[str]:
+def _other_training(trainer: Any, keys: Mapping[str, Any]) -> list[str]:
     """The parts of the Trainer that change training, and that lrexp does not run."""
     args, optim = trainer.args, str(getattr(trainer.args.optim, "value", trainer.args.optim))
     # TRL's trainers wrap the step, to offload activations.
@@ -226,7 +232,7 @@ def _other_training(trainer: Any) -> list[str]:
         *(
             f"callback {type(each).__name__}"
             for each in trainer.callback_handler.callbacks
-            if not _logs(each)
+            if not (_logs(each, trainer) or _cannot_stop(each, args, keys))
         ),
         *(f"overridden {name}" for name in methods if not (wrapped and name == "training_step")),
         *(name for name in OTHER_TRAINING if getattr(args, name, None)),
@@ -236,10 +242,20 @@ def _other_training(trainer: Any) -> list[str]:
     ]
 
 
-def _logs(callback: object) -> bool:
+def _logs(callback: object, trainer: Any) -> bool:
     theirs = (each for each in type(callback).__mro__ if each.__module__.partition(".")[0] in LIBRARIES)
     known = all(each.__name__ in LOGGING_CALLBACKS or ".integrations" in each.__module__ for each in theirs)
-    return known and callback_only_logs(callback, LIBRARIES)
+    parts = (trainer.train_dataset, trainer.data_collator, trainer.compute_loss_func)
+    return known and callback_only_logs(callback, LIBRARIES, parts)
+
+
+def _cannot_stop(callback: Any, args: Any, keys: Mapping[str, Any]) -> bool:
+    """True for early stopping whose patience lasts for all the job's epochs."""
+    if type(callback) is not sys.modules["transformers"].EarlyStoppingCallback or keys["steps"]:
+        return False
+    return bool(
+        args.eval_strategy == "epoch" and 0 < (keys["epochs"] or 0) <= callback.early_stopping_patience
+    )
 
 
 def _overrides(trainer: Any, method: str) -> bool:
@@ -334,9 +350,9 @@ def _own_optimizer(trainer: Any, steps: int) -> OwnOptimizer:
         decays = [group.get("weight_decay", 0) for group in _create(probe, steps)[0].param_groups]
     optimizer, scheduler = _create(trainer, steps)
     name = getattr(args.lr_scheduler_type, "value", args.lr_scheduler_type) if is_stock else None
-    schedule = _recorded(name or type(scheduler).__name__, optimizer, scheduler, steps, trainer.state)
+    recorded = partial(_recorded, name or type(scheduler).__name__, optimizer, scheduler, trainer.state)
     trainer.optimizer = trainer.lr_scheduler = None
-    return OwnOptimizer(optimizer, trainer.model, schedule, decays, peaks_are_stated=is_stock)
+    return OwnOptimizer(optimizer, trainer.model, recorded, steps, decays, peaks_are_stated=is_stock)
 
 
 def _create(trainer: Any, steps: int) -> tuple[Any, Any]:
@@ -350,20 +366,19 @@ def _create(trainer: Any, steps: int) -> tuple[Any, Any]:
     return trainer.optimizer.optimizer if is_wrapped else trainer.optimizer, trainer.lr_scheduler
 
 
-def _recorded(name: str, optimizer: Any, scheduler: Any, steps: int, state: Any) -> Recording | str:
+def _recorded(name: str, optimizer: Any, scheduler: Any, state: Any, steps: int) -> Recording | str:
     if "metrics" in inspect.signature(scheduler.step).parameters:
         return follows_metric(name)
-    saved = copy.deepcopy(scheduler.state_dict())
+    now = state.global_step
 
     def step_after(updates: int) -> None:
         state.global_step = updates - 1  # The Trainer counts an update after its scheduler has stepped.
         scheduler.step()
 
     try:
-        return record(name, optimizer, steps, step_after)
+        return record(name, optimizer, [scheduler], steps, step_after)
     finally:
-        state.global_step = 0
-        scheduler.load_state_dict(saved)  # It may be the user's own object.
+        state.global_step = now
 
 
 def _decay_groups(trainer: Any) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 A job trains with a copy of the real optimizer. The real scheduler is stepped through the job's length before
 training, and the job replays its rates. So they can be scaled to `lr`, and serve any other optimizer too.
+During training it is stepped again from its start, to see whether it reads what training changes.
 """
 
 import copy
@@ -9,12 +10,13 @@ import inspect
 import warnings
 from array import array
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -26,6 +28,7 @@ from lrexp.trace import Floats
 KEYS = ("weight_decay", "betas", "eps", "momentum")
 # What schedulers add to a parameter group. `lr_scale` is part of the group's share of `lr`.
 SCHEDULER_KEYS = ("initial_lr", "max_lr", "min_lr", "max_momentum", "base_momentum", "lr_scale")
+COMMAND = "lrexp run -m lr=auto -- python train.py"
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,10 @@ class Recording:
     others: Mapping[str, list[list[Any]]] = field(default_factory=dict)
 
 
-def record(name: str, optimizer: Optimizer, steps: int, step_after: Callable[[int], None]) -> Recording | str:
-    """Steps the real scheduler through a run, or says why that fails: the job may have another schedule.
+def record(
+    name: str, optimizer: Optimizer, schedulers: Sequence[Any], steps: int, step_after: Callable[[int], None]
+) -> Recording | str:
+    """Steps the real schedulers through a run, and puts them back. If that fails, it says why.
 
     `step_after(n)` does what the trainer does after n updates.
     """
@@ -48,7 +53,7 @@ def record(name: str, optimizer: Optimizer, steps: int, step_after: Callable[[in
     before = [{key: copy.copy(value) for key, value in group.items()} for group in groups]
     others: dict[str, list[list[Any]]] = {key: [] for key in KEYS if all(key in group for group in groups)}
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _restored(schedulers):
             warnings.simplefilter("ignore")  # of steps without updates
             for step in range(steps):
                 if step:
@@ -66,11 +71,44 @@ def record(name: str, optimizer: Optimizer, steps: int, step_after: Callable[[in
     return Recording(name, np.array(rates).reshape(steps, len(groups)), changed)
 
 
+@contextmanager
+def _restored(schedulers: Sequence[Any]) -> Iterator[None]:
+    """Puts back, in place, the lists, dicts and attributes of the schedulers and of what they hold.
+
+    A copy of their `state_dict` would cut them off from the user's objects that they read.
+    """
+    saved: dict[int, tuple[Any, Any]] = {}
+    level = list(schedulers)
+    for _ in range(6):  # deep enough for a scheduler within a SequentialLR within another
+        parts = (
+            each if isinstance(each, list | tuple | dict) else getattr(each, "__dict__", None)
+            for each in level
+            if not (isinstance(each, nn.Module | Optimizer | Tensor | type) or inspect.ismodule(each))
+        )
+        # A longer one is data.
+        new = (each for each in parts if each is not None and len(each) < 1000 and id(each) not in saved)
+        found = {id(each): (each, dict(each) if isinstance(each, dict) else list(each)) for each in new}
+        saved |= found
+        level = [each for x, _ in found.values() for each in (x.values() if isinstance(x, dict) else x)]
+    try:
+        yield
+    finally:
+        for part, before in saved.values():
+            if isinstance(part, list):
+                part[:] = before
+            elif isinstance(part, dict):
+                for key in part.keys() - before.keys():
+                    del part[key]
+                for key in (key for key in before if key not in part or part[key] is not before[key]):
+                    part[key] = before[key]
+
+
 class OwnOptimizer:
     """The trainer's real optimizer, which never steps, and its schedule.
 
     Args:
-        schedule: The rates for the job's length, or a sentence that says why there are none.
+        recorded: The rates of so many first updates, or a sentence that says why there are none.
+        steps: The job's length.
         decays: Each group's weight decay, where the optimizer's own do not show which groups get one.
         peaks_are_stated: True if the groups' rates are their peaks, even where the run ends in its warm-up.
     """
@@ -79,11 +117,13 @@ class OwnOptimizer:
         self,
         real: Optimizer,
         model: nn.Module,
-        schedule: Recording | str,
+        recorded: Callable[[int], Recording | str],
+        steps: int,
         decays: Sequence[float] | None = None,
         peaks_are_stated: bool = False,
     ) -> None:
-        self.real, self.schedule, self._model = real, schedule, model
+        self.real, self._recorded, self._model = real, recorded, model
+        self.schedule = schedule = recorded(steps)
         self.name = f"{type(real).__module__}.{type(real).__name__}"
         groups = real.param_groups
         self._used = [index for index, group in enumerate(groups) if group["params"]]
@@ -159,6 +199,23 @@ class OwnOptimizer:
         if made.state:  # as Adagrad's, which goes to the weights' device in this way
             made.load_state_dict(made.state_dict())
         return made
+
+    def check_schedule(self, updates: int) -> None:
+        """Raises if the real scheduler, after these updates, gives other rates than it did before training.
+
+        It looks after 1, 2, 4, ... updates and at the end, which costs three passes through the schedule.
+        """
+        first = self.schedule
+        if isinstance(first, str) or not (updates.bit_count() == 1 or updates == len(first.rates)):
+            return
+        rates = first.rates[: updates + 1]
+        again = self._recorded(len(rates))
+        if isinstance(again, str) or not np.array_equal(again.rates, rates, equal_nan=True):
+            raise InputError(
+                f"The trainer's schedule ({first.name}) depends on a value that training changes, which "
+                "lrexp's loop cannot follow. Give another, such as schedule=cosine, or sweep your own "
+                f"script: {COMMAND}"
+            )
 
     def lend_schedule(self, optimizer: Optimizer) -> None:
         """Lets an `OwnSchedule` be built on an optimizer of the task's groups."""

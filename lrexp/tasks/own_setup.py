@@ -8,9 +8,8 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
 from lrexp.errors import InputError, SettingError
-from lrexp.tasks.own_optimizer import OwnOptimizer, users_hooks
+from lrexp.tasks.own_optimizer import COMMAND, OwnOptimizer, users_hooks
 
-COMMAND = "lrexp run -m lr=auto -- python train.py"
 RUN_AS_PROGRAM = (
     f"Remove that for the sweep, or sweep your own script, which trains as it does now: {COMMAND}"
 )

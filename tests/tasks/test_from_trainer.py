@@ -195,6 +195,19 @@ def test_a_schedule_that_follows_a_metric_must_be_replaced(run, task):
     assert run(*words, "schedule=constant", "schedule.warmup=0").column("lr") == [0.01]
 
 
+def test_a_schedule_that_reads_the_loss_must_be_replaced(run, task):
+    words = task(variant="adaptive", max_steps=3)
+    assert "(LambdaLR) depends on a value that training changes" in run(*words, status=2).err
+    assert run(*words, "schedule=constant", "schedule.warmup=0").column("lr") == [0.01] * 3
+
+
+def test_early_stopping_is_refused_only_if_it_could_stop(run, task):
+    words = task(variant="patient", eval_strategy="epoch", num_train_epochs=2)
+    assert run(*words).json()["status"] == "done"
+    for longer in ("epochs=4", "steps=100"):
+        assert "callback EarlyStoppingCallback" in run(*words, longer, status=2).err
+
+
 def test_a_loss_without_labels_is_validated(task):
     import transformers
 

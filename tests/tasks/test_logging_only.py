@@ -11,6 +11,7 @@ from torch import nn
 from lrexp.tasks.logging_only import callback_only_logs
 
 MODEL = nn.Linear(1, 1)
+LOSS = {"weight": 1.0}
 
 
 class Timing:
@@ -95,13 +96,65 @@ class AddingWeights:
         trainer.optimizers[0].param_groups[0]["params"].append(pl_module.bias)
 
 
-@pytest.mark.parametrize("kind", [Timing, Saving, Norms, Losses])
+class Samples:
+    def on_evaluate(self, args, state, control, model=None, **kwargs):
+        inputs = self.tokenizer(f"Step {state.global_step}:", return_tensors="pt").to(model.device)
+        print(self.tokenizer.decode(model.generate(**inputs)[0]))
+        self.bar.update(state.global_step)
+        self.trainer.evaluate(self.trainer.train_dataset, metric_key_prefix="train")
+        log_size(model)
+
+
+def log_size(model):
+    print(sum(weight.numel() for weight in model.parameters()))
+
+
+def clamp(model):
+    for weight in model.parameters():
+        weight.data.clamp_(-1, 1)
+
+
+def log_and_clamp(model):
+    clamp(model)
+
+
+class Clamping:
+    def on_step_end(self, args, state, control, model=None, **kwargs):
+        log_and_clamp(model)
+
+
+class Masking:
+    def on_epoch_begin(self, args, state, control, **kwargs):
+        self.collator.mlm_probability = 0.3 / (1 + state.epoch)
+
+
+class Weighting:
+    def on_epoch_begin(self, args, state, control, **kwargs):
+        LOSS["weight"] = 0.5
+
+
+def test_one_that_holds_the_training_data():
+    class Curriculum:
+        def on_epoch_end(self, *arguments, **kwargs):
+            self.rows.reverse()
+
+    callback = Curriculum()
+    callback.rows = [1, 2]
+    assert not callback_only_logs(callback, (), [callback.rows])
+    assert callback_only_logs(callback, (), [[1, 2]])
+
+
+@pytest.mark.parametrize("kind", [Timing, Saving, Norms, Losses, Samples])
 def test_one_that_logs_or_saves(kind):
     assert callback_only_logs(kind(), ())
 
 
 @pytest.mark.parametrize(
-    "kind", [OutOfPlaceAverage, HeldAverage, Stopping, Freezing, Halving, Shrinking, Pruning, AddingWeights]
+    "kind",
+    [
+        *(OutOfPlaceAverage, HeldAverage, Stopping, Freezing, Halving, Shrinking, Pruning, AddingWeights),
+        *(Clamping, Masking, Weighting),
+    ],
 )
 def test_one_that_changes_training(kind):
     assert not callback_only_logs(kind(), ())

@@ -178,6 +178,24 @@ def two_schedulers(self):
     return [optimizer], [every_third, StepLR(optimizer, 1, 0.5)]
 
 
+class Damped(torch.optim.lr_scheduler.LRScheduler):
+    def __init__(self, optimizer, shared):
+        self.shared = shared
+        super().__init__(optimizer)
+
+    def get_lr(self):
+        return [rate * self.shared["factor"] for rate in self.base_lrs]
+
+
+def by_own_class(self):
+    optimizer, self.shared = torch.optim.SGD(self.parameters(), lr=0.1), {"factor": 1}
+    return [optimizer], [Damped(optimizer, self.shared)]
+
+
+def halve(self):
+    self.shared["factor"] /= 2
+
+
 def by_a_metric(self):
     optimizer = torch.optim.SGD(self.parameters(), lr=1)
     return [optimizer], [LambdaLR(optimizer, lambda epoch: self.net.bias.abs().sum().item())]
@@ -311,7 +329,8 @@ def test_callbacks_and_hooks_count_unless_they_only_log(module, pl):
     ("members", "words", "message"),
     [
         ({"on_train_batch_start": lambda self, batch, index: -1}, [], "returns -1"),
-        ({"configure_optimizers": by_a_metric}, [], "LambdaLR reads a value that training changes"),
+        ({"configure_optimizers": by_a_metric}, [], "(LambdaLR) depends on a value that training"),
+        ({"configure_optimizers": by_own_class, "on_train_epoch_end": halve}, [], "(Damped) depends on"),
         (
             {"on_train_epoch_end": lambda self: self.optimizers().param_groups[0].update(lr=1e-4)},
             [],
@@ -327,6 +346,15 @@ def test_callbacks_and_hooks_count_unless_they_only_log(module, pl):
 )
 def test_a_job_that_would_leave_lightnings_way_ends(run_module, module, members, words, message):
     assert message in run_module(module(**members), *words, status=2).err
+
+
+def test_early_stopping_is_refused_only_if_it_could_stop(run_module, module):
+    from lightning.pytorch.callbacks import EarlyStopping
+
+    patient = {"configure_callbacks": lambda self: [EarlyStopping("val_loss", patience=2)]}
+    assert run_module(module(**patient), "epochs=2").json()["status"] == "done"
+    for longer in ("epochs=4", "steps=100"):
+        assert "callback EarlyStopping" in run_module(module(**patient), longer, status=2).err
 
 
 def test_the_ratios_of_the_rates_are_those_of_the_peaks(module):

@@ -43,8 +43,9 @@ def task_arguments(module: Any, datamodule: Any, users: Any) -> dict[str, Any]:
     _check(module, datamodule, users)
     request = current_request()
     follows, owners = request.follows_trainer, [module] if datamodule is None else [datamodule, module]
-    left_out = refuse_or_name(WHOSE, other_training(module, users), follows)
     settings = trainer_settings(users if follows else None)
+    epochs = {**request.keys, **settings, **request.given}["epochs"]
+    left_out = refuse_or_name(WHOSE, other_training(module, datamodule, users, epochs), follows)
     trainer = attach_trainer(module, datamodule)
     _show_job(trainer, owners, users if follows else None, settings, request)
 

@@ -17,7 +17,7 @@ from lrexp.tasks.lightning.loaders import Collated
 from lrexp.tasks.lightning.logged import EpochLog, LogMethod, validation_scores
 from lrexp.tasks.lightning.trainer import RunReport, inherits, overrides
 from lrexp.tasks.objective import Objective, Run, autocast_to, checked_loss, eval_mode
-from lrexp.tasks.own_optimizer import OwnSchedule
+from lrexp.tasks.own_optimizer import OwnOptimizer, OwnSchedule
 from lrexp.tasks.own_setup import RUN_AS_PROGRAM, OwnSetup, draw_seeds
 
 TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
@@ -58,8 +58,8 @@ class LightningObjective(Objective):
         # The optimizer, and the rates that the job's scheduler has given it
         self._optimizer: Any = None
         self._rates: list[float] | None = None
-        # Under `schedule=own`, the trainer's `first_factors` as its rates were recorded
-        self._factors: list[float] = []
+        # The module's optimizer, if the job replays its schedule
+        self._replayed: OwnOptimizer | None = None
         self._per_epoch = self._accumulate = self._total = 1
         # The last epoch whose start hook has run
         self._begun = -1
@@ -103,7 +103,7 @@ class LightningObjective(Objective):
 
     def start(self, run: Run) -> None:
         trainer = self._trainer
-        self._factors = trainer.first_factors() if isinstance(run.scheduler, OwnSchedule) else []
+        self._replayed = self.own.optimizer if isinstance(run.scheduler, OwnSchedule) else None
         trainer.show_run(run)
         trainer.show_stage("train")
         self._per_epoch = run.length.steps_per_epoch or run.length.total_steps
@@ -127,8 +127,6 @@ class LightningObjective(Objective):
         self._end_epoch()
         if self._trainer.should_stop:
             raise InputError(f"The module stops training with trainer.should_stop. {RUN_AS_PROGRAM}")
-        if self._factors and self._factors != self._trainer.first_factors():
-            raise InputError(f"The module's LambdaLR reads a value that training changes. {RUN_AS_PROGRAM}")
         self._go_to(step)
         self._index = step % self._per_epoch * self._accumulate
 
@@ -171,6 +169,8 @@ class LightningObjective(Objective):
         trainer.global_step, self._index, self._rates = step, None, used_rates(self._optimizer)
         self._finish_batch()
         self._batch = None
+        if self._replayed:
+            self._replayed.check_schedule(step)
 
     def before_save(self) -> None:
         self._end_epoch()

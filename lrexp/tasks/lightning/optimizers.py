@@ -1,6 +1,7 @@
 """The optimizer and the schedule of a module's `configure_optimizers`."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 from torch.optim import Optimizer
@@ -36,17 +37,22 @@ def read_optimizer(module: Any, trainer: RunReport, follows_trainer: bool) -> Ow
     with trainer.unwatched():
         if not trainer.optimizers:
             return None
-        schedule = _recorded(module, trainer) if follows_trainer else "It needs follow_trainer=true."
-        return OwnOptimizer(trainer.optimizers[0], module, schedule)
+        optimizer = trainer.optimizers[0]
+        recorded = partial(_recorded, module, trainer, optimizer, follows_trainer)
+        return OwnOptimizer(optimizer, module, recorded, trainer.total_steps() or 0)
 
 
-def _recorded(module: Any, trainer: RunReport) -> Recording | str:
-    """Steps the schedulers through the job as Lightning would: by their `interval` and `frequency`."""
+def _recorded(
+    module: Any, trainer: RunReport, optimizer: Optimizer, follows_trainer: bool, steps: int
+) -> Recording | str:
+    """Steps the schedulers as Lightning would: by their `interval` and `frequency`."""
+    if not follows_trainer:
+        return "It needs follow_trainer=true."
     configs = trainer.own_schedulers
     name = " and ".join(type(each.scheduler).__name__ for each in configs) or "constant rate"
     if any(each.reduce_on_plateau for each in configs):
         return follows_metric(name)
-    steps, per_epoch = trainer.total_steps() or 0, trainer.steps_per_epoch()
+    per_epoch = trainer.steps_per_epoch()
     accumulate, batches = trainer.keys["accumulate"], trainer.num_training_batches
 
     def step_after(updates: int) -> None:
@@ -59,7 +65,5 @@ def _recorded(module: Any, trainer: RunReport) -> Recording | str:
                 if config.interval == interval and count % config.frequency == 0:
                     module.lr_scheduler_step(config.scheduler, None)
 
-    try:
-        return record(name, trainer.optimizers[0], steps, step_after)
-    finally:
-        trainer.global_step = trainer.current_epoch = 0
+    with trainer.before_training(optimizer):
+        return record(name, optimizer, [each.scheduler for each in configs], steps, step_after)

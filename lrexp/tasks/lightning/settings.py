@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from torch.utils.data import Dataset
+
 from lrexp.tasks.lightning.trainer import PACKAGES, overrides
 from lrexp.tasks.logging_only import callback_only_logs, hook_only_logs
 
@@ -55,15 +57,16 @@ def validation_interval(trainer: Any, per_epoch: int | None, accumulate: int, to
     return steps if steps <= total else None
 
 
-def other_training(module: Any, trainer: Any) -> list[str]:
-    """The parts of the module and the Trainer that change training, and that lrexp does not run."""
+def other_training(module: Any, datamodule: Any, trainer: Any, epochs: int | None) -> list[str]:
+    """The parts of the module and the Trainer that change a job of these `epochs`, and that lrexp omits."""
     callbacks = module.configure_callbacks() or []
     callbacks = [
         *getattr(trainer, "callbacks", ()),
         *(callbacks if isinstance(callbacks, list | tuple) else [callbacks]),
     ]
+    callbacks = [each for each in callbacks if not _cannot_stop(each, trainer, epochs)]
     found = [
-        *(f"callback {type(each).__name__}" for each in callbacks if not _logs(each)),
+        *(f"callback {type(each).__name__}" for each in callbacks if not _logs(each, datamodule)),
         *(name for name in REPLACING_HOOKS if overrides(module, name)),
         *(name for name in OBSERVING_HOOKS if overrides(module, name) and not hook_only_logs(module, name)),
     ]
@@ -81,8 +84,19 @@ def other_training(module: Any, trainer: Any) -> list[str]:
     return found + [name for name, is_set in arguments.items() if is_set]
 
 
-def _logs(callback: Any) -> bool:
+def _cannot_stop(callback: Any, trainer: Any, epochs: int | None) -> bool:
+    """True for early stopping whose patience lasts for all the job's epochs."""
+    kind, interval = type(callback), getattr(trainer, "val_check_interval", 1.0)
+    if kind.__name__ != "EarlyStopping" or kind.__module__.partition(".")[0] not in PACKAGES:
+        return False
+    has_threshold = (callback.stopping_threshold, callback.divergence_threshold) != (None, None)
+    is_once_an_epoch = isinstance(interval, float) and interval == 1
+    return bool(is_once_an_epoch and not has_threshold and 0 < (epochs or 0) <= callback.patience)
+
+
+def _logs(callback: Any, datamodule: Any) -> bool:
     theirs = (each for each in type(callback).__mro__ if each.__module__.partition(".")[0] in PACKAGES)
     has_time_limit = type(callback).__name__ == "Timer" and callback.time_remaining() is not None
     known = all(each.__name__ in LOGGING_CALLBACKS for each in theirs) and not has_time_limit
-    return known and callback_only_logs(callback, PACKAGES)
+    data = (each for each in getattr(datamodule, "__dict__", {}).values() if isinstance(each, Dataset))
+    return known and callback_only_logs(callback, PACKAGES, [datamodule, *data])

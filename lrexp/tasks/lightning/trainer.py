@@ -131,14 +131,18 @@ class RunReport:
         yield
         self.first_read = read
 
-    def first_factors(self) -> list[float]:
-        """What the functions of the module's `LambdaLR`s give at the start of a run, as it is now."""
-        now, self.global_step, self.current_epoch = (self.global_step, self.current_epoch), 0, 0
-        functions = (f for each in self.own_schedulers for f in getattr(each.scheduler, "lr_lambdas", ()))
+    @contextmanager
+    def before_training(self, optimizer: Any) -> Iterator[None]:
+        """In the block it is at step 0, with the module's own optimizer and schedulers."""
         with self.unwatched():
-            factors = [float(function(0)) for function in functions]
-        self.global_step, self.current_epoch = now
-        return factors
+            now = self.global_step, self.current_epoch, self.optimizers, self.strategy.lr_scheduler_configs
+            self.global_step = self.current_epoch = 0
+            self.optimizers, self.strategy.lr_scheduler_configs = [optimizer], self.own_schedulers
+            try:
+                yield
+            finally:
+                self.global_step, self.current_epoch, self.optimizers = now[:3]
+                self.strategy.lr_scheduler_configs = now[3]
 
     def show_run(self, run: Run) -> None:
         self._run, self.accumulate_grad_batches = run, run.accumulate
