@@ -6,7 +6,7 @@ Each private check returns its warning, or nothing if it does not apply.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lrexp.sweeps.logged.arguments import OF_DATA
+from lrexp.sweeps.logged.arguments import differing_data
 from lrexp.sweeps.ranking import Ranking
 from lrexp.sweeps.settings import Setting
 from lrexp.sweeps.sweep import JobRecord, Sweep, name_jobs
@@ -23,7 +23,8 @@ TASK_KEYS = [
 def unfair_comparisons(sweep: Sweep, ranked: Sequence[Setting]) -> dict[str, str]:
     """The reasons why none of these settings can be called the winner, by their warning's id."""
     jobs = [job for setting in ranked for job in setting.jobs if job.result.status == "done"]
-    found = {"different-tasks": _different_data(jobs, sweep.metric.name), "changed-mid-run": None}
+    metric = sweep.metric.name
+    found = {"different-tasks": _different_data(jobs, metric) or _different_stated_data(jobs, metric)}
     if len(ranked) > 1 and len({bool(job.spec.changed_at) for job in jobs}) > 1:
         found["changed-mid-run"] = _changed_mid_run(jobs)
     return {name: message for name, message in found.items() if message}
@@ -40,7 +41,7 @@ def ranking_caveats(sweep: Sweep, ranking: Ranking) -> dict[str, str]:
         "no-validation": _no_validation(sweep, jobs),
         "unequal-seeds": _unequal_seeds(sweep, ranking),
         "unequal-budget": _unequal_budget(jobs),
-        "different-tasks": _different_tasks(jobs, sweep.metric.name) or _different_stated_data(sweep),
+        "different-tasks": _different_tasks(jobs, sweep.metric.name),
         "changed-mid-run": _changed_mid_run(jobs) or _resumed_unrecorded(jobs),
         "job-warning": _job_warnings(jobs),
     }
@@ -146,13 +147,15 @@ def _different_tasks(jobs: Sequence[JobRecord], metric: str) -> str | None:
     return f"The jobs differ in their task or its validation data, so their {metric} may not be comparable."
 
 
-def _different_stated_data(sweep: Sweep) -> str | None:
-    """Logged runs state different data, which may be that of training alone."""
-    keys = [key for key in sweep.keys if sweep.has_logs and OF_DATA.search(key)]
-    if not keys:
+def _different_stated_data(jobs: Sequence[JobRecord], metric: str) -> str | None:
+    """Logged runs state that their scores are of different data."""
+    stated = [{**job.log.stated.arguments, **job.spec.config} for job in jobs if job.log]
+    if (key := differing_data(stated, is_validated=metric != "train_loss")) is None:
         return None
     return (
-        f"The runs differ in {keys[0]}. Their {sweep.metric.name} is comparable only on one validation set."
+        f"The runs state different data, in {key}, so their {metric} cannot be compared. Rank the runs of "
+        "each by naming only their folders. If they share one validation set, name it as val_data in an "
+        "args.yaml beside each log."
     )
 
 

@@ -1,8 +1,10 @@
 """Tells whether a setting has learnt nothing. If even the best one has not, a sweep has no winner."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from statistics import fmean
 
 from lrexp.errors import InputError
@@ -10,12 +12,19 @@ from lrexp.readers.logs.watch import OUTPUT
 from lrexp.readers.sources import load_metrics
 from lrexp.sweeps.logged.metrics import first_scores
 from lrexp.sweeps.metric import Metric
+from lrexp.sweeps.ranking import Ranking
 from lrexp.sweeps.settings import Setting
 
 # A gain on the untrained model counts from this share of its score, or of its error rate.
 LEAST_GAIN = 0.01
 # A gain on guessing counts from this log-likelihood over all the labels.
 LEAST_LOG_LIKELIHOOD = 3.0
+# Where the untrained score is unknown: a model that learns tells apart two peaks with this ratio.
+WIDE = 20
+# A gap that is within the noise between seeds counts from so many times `LEAST_GAIN`.
+NOISY = 5
+# An accuracy that may be the same at every peak because the task is solved
+SURELY_LEARNT = 0.95
 ADVICE = "So the ranking shows nothing. Try other peaks or a longer run, and check the labels."
 
 
@@ -33,22 +42,62 @@ def no_learning(best: Setting, metric: Metric, margin: float = 0.0) -> str | Non
     return warning or _no_better_than_guessing(best, margin)
 
 
-def no_learning_in_output(ranked: Sequence[Setting], metric: Metric) -> str | None:
-    """A warning if a program's best setting ends no better than all the settings' jobs began.
-
-    The best one's output is read first, and usually settles it.
-    """
-    best, warning = ranked[0], None
-    for setting in ranked if len(ranked) > 1 and best.jobs[0].spec.program else ():
-        try:
-            first = first_scores(load_metrics(setting.jobs[0].folder.path / OUTPUT), metric.name)
-        except InputError:
-            return None
+def no_learning_in_sweep(ranking: Ranking) -> str | None:
+    """A warning if the best setting has learnt nothing, by the most direct evidence that the jobs have."""
+    ranked, metric = [each for each in ranking.settings if each.mean is not None], ranking.metric
+    best = ranked[0]
+    spec = best.jobs[0].spec
+    if spec.untrained or not (spec.program or best.jobs[0].logged or spec.total_steps is None):
+        return no_learning(best, metric)
+    if len(ranked) < 2:
+        return None
+    # The best one's output is read first, and usually settles it.
+    warning = None
+    for setting in ranked:
+        if not (first := _first_printed(setting, metric)):
+            return _peaks_score_alike(ranking)
         jobs = [replace(job, spec=replace(job.spec, untrained=first)) for job in best.jobs]
         if (found := no_learning(replace(best, jobs=jobs), metric)) is None:
             return None
         warning = warning or found
     return warning
+
+
+def _first_printed(setting: Setting, metric: Metric) -> dict[str, float]:
+    """The first scores in a program's output. Empty for any other job, or if it has printed none."""
+    job = setting.jobs[0]
+    with suppress(InputError):
+        return first_scores(load_metrics(job.folder.path / OUTPUT), metric.name) if job.spec.program else {}
+    return {}
+
+
+def _peaks_score_alike(ranking: Ranking) -> str | None:
+    """Without a first score: a warning if every family's lowest peaks are as good as the best setting."""
+    best, metric = ranking.settings[0], ranking.metric
+    assert best.mean is not None
+    is_share = metric.maximise and 0 <= best.mean <= metric.perfect
+    least_gain = LEAST_GAIN * (metric.perfect - best.mean if is_share else abs(best.mean))
+    if is_share and best.mean > SURELY_LEARNT * metric.perfect:
+        return None
+
+    def is_alike(setting: Setting) -> bool:
+        gap = metric.cost(setting.mean) - metric.cost(best.mean)
+        return gap <= least_gain * (NOISY if ranking.is_tied(setting) else 1)
+
+    spans = []
+    for family in ranking.families.values():
+        scored = sorted((x for x in family if x.mean is not None and x.peak), key=lambda x: x.peak or 0)
+        alike = [each.peak or 0 for each in takewhile(is_alike, scored)]
+        if scored and not alike:
+            return None
+        is_flat = len(alike) > 1 and all(each.mean == best.mean for each in scored)
+        spans += [alike] if is_flat or (len(alike) > 2 and alike[-1] >= WIDE * alike[0]) else []
+    if not spans:
+        return None
+    return (
+        f"Every peak from {spans[0][0]:g} to {spans[0][-1]:g} scores about the best {metric.name}, "
+        f"{metric.show(best.mean)}, as where nothing is learnt or the rate is not used. {ADVICE}"
+    )
 
 
 def _no_better_than_untrained(best: Setting, metric: Metric) -> str | None:

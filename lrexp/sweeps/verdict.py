@@ -12,7 +12,7 @@ from lrexp.store.sweep_folder import VERDICT
 from lrexp.sweeps.caveats import first_few, ranking_caveats, unfair_comparisons
 from lrexp.sweeps.metric import Metric
 from lrexp.sweeps.more_trials import more_trials
-from lrexp.sweeps.no_learning import no_learning, no_learning_in_output
+from lrexp.sweeps.no_learning import no_learning_in_sweep
 from lrexp.sweeps.ranking import Ranking
 from lrexp.sweeps.settings import Setting, current_setting, settings_of
 from lrexp.sweeps.sweep import Sweep
@@ -115,7 +115,7 @@ def judge(sweep: Sweep) -> Verdict:
     if not ranked:
         return Verdict(ranking, None, caveats)
     best = ranked[0]
-    unlearnt = no_learning(best, sweep.metric) or no_learning_in_output(ranked, sweep.metric)
+    unlearnt = no_learning_in_sweep(ranking)
     if ranking.noise is None and (len(ranked) > 1 or len(best.scores) < 2):
         caveats = {"single-seed": _single_seed_warning(sweep, ranked)} | caveats
     if (unfair := unfair_comparisons(sweep, ranked)) or unlearnt:

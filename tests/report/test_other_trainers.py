@@ -4,9 +4,12 @@ import csv
 import json
 import math
 import shutil
+import signal
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
+import torch
 
 from lrexp.__main__ import main
 
@@ -430,7 +433,7 @@ class TestWhatRunsState:
             ("config.json", "hidden_size", 256, 512),
             ("config.json", "_name_or_path", "hub/a", "hub/b"),
             ("hparams.yaml", "batch_size", 32, 64),
-            ("args.yaml", "data_dir", "/data/2026-01-01", "/data/2026-02-02"),
+            ("args.yaml", "train_data_dir", "/data/2026-01-01", "/data/2026-02-02"),
             ("args.yaml", "activation", "relu", "gelu"),
             ("args.yaml", "lora_rank", 4, 8),
         ],
@@ -444,7 +447,41 @@ class TestWhatRunsState:
                 )
         verdict, _ = report("runs")
         assert (verdict["best"], verdict["seeds"]) == ({"schedule": "cosine", "lr": 0.01, key: other}, 3)
-        assert list(verdict["warnings"]) == ["different-tasks"] * (key == "data_dir")
+        assert not verdict["warnings"]
+
+    @pytest.mark.parametrize(
+        ("one", "other", "key"),
+        [
+            ("data_dir: /data/2026-01-01", "data_dir: /data/2026-02-02", "data_dir"),
+            ("model: a\ndataset_name: imdb", "model: b\ndataset_name: sst2", "dataset_name"),
+            ("data: {_target_: src.Mnist}", "data: {_target_: src.Cifar}", "data._target_"),
+            ("data: a\nvalidation_file: a.csv", "data: b\nvalidation_file: b.csv", "validation_file"),
+            ("data: a\nval_data: v.csv", "data: b\nval_data: v.csv", None),
+            ("data: {batch_size: 8, root: ./a/}", "data: {batch_size: 16, root: a}", None),
+        ],
+    )
+    def test_scores_on_different_data_have_no_winner(self, one, other, key):
+        for name, text, score in (("a", one, 2.0), ("b", other, 1.0)):
+            table(f"runs/{name}/metrics.csv", score)
+            write(f"runs/{name}/args.yaml", text)
+        verdict, _ = report("runs")
+        assert (verdict["best"] is None) == (key is not None)
+        assert key is None or f"different data, in {key}," in verdict["warnings"]["different-tasks"]
+
+    def test_pickled_training_arguments_make_settings_and_are_not_run(self):
+        class Trap:
+            def __reduce__(self):
+                return Path.touch, (Path("ran"),)
+
+        for decay, score in ((0.0, 2.0), (0.1, 1.0)):
+            for seed in range(2):
+                state(folder := f"runs/{decay}-{seed}", score + seed**2 / 90 * score**2)
+                saved = {"weight_decay": decay, "seed": seed, "output_dir": folder, "run_name": folder}
+                saved |= {"optim": signal.SIGINT, "hook": Trap(), "hub_token": folder, "ids": (1, [2], {})}
+                torch.save(Namespace(**saved), f"{folder}/checkpoint-100/training_args.bin")
+        verdict, _ = report("runs")
+        assert verdict["best"] == {"schedule": "cosine", "lr": 0.01, "weight_decay": 0.1}
+        assert verdict["seeds"] == 2 and not Path("ran").exists()
 
     def test_a_model_is_named_even_where_the_rates_part_the_runs(self):
         for model, peak in (("small", 0.1), ("large", 0.01)):

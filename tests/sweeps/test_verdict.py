@@ -232,3 +232,21 @@ def test_the_headline_names_each_tied_schedule_once():
     verdict = judge(sweep)
     assert len(verdict.tied) == 5
     assert headline(sweep, verdict).endswith(f" Tied with it: {verdict.best_per_family[1].label}.")
+
+
+@pytest.mark.parametrize(
+    ("metric", "scores", "has_winner"),
+    [
+        ("val_loss", {1e-4: 0.6951, 1e-3: 0.6937, 1e-2: 0.6944, 1e-1: 0.91}, False),
+        ("val_accuracy", {1e-4: 0.101, 1e-3: 0.104, 1e-2: 0.098}, False),
+        ("val_loss", {1e-3: 2.3, 3e-3: 2.3}, False),
+        ("val_loss", {1e-4: 0.69, 1e-3: 0.6, 1e-2: 0.601, 1e-1: 0.602}, True),
+        ("val_loss", {1e-5: 2.31, 3e-5: 2.3, 1e-4: 2.305}, True),
+        ("val_accuracy", {1e-3: 1.0, 1e-2: 1.0, 1e-1: 1.0}, True),
+    ],
+)
+def test_last_scores_alone_have_no_winner_if_the_peak_does_not_matter(metric, scores, has_winner):
+    sweep = sweep_of({("own", lr): [score] for lr, score in scores.items()}, metric)
+    jobs = [replace(job, spec=replace(job.spec, total_steps=None)) for job in sweep.jobs]
+    verdict = judge(replace(sweep, jobs=jobs))
+    assert (verdict.best is not None, "no-learning" not in verdict.warnings) == (has_winner, has_winner)

@@ -1,11 +1,14 @@
 """Sorts what runs state into their seed, their settings, and what only names or locates a run."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import filterfalse
 
 from lrexp.readers.parsing.names import is_peak_key
 from lrexp.sweeps.logged.finding import LoggedRun
 from lrexp.sweeps.logged.overrides import typed_value
+from lrexp.sweeps.logged.training_args import training_arguments
 
 Values = dict[str, object]
 
@@ -25,6 +28,16 @@ MAIN = (
     OF_DATA,
     _has_word(r"batch|batchsize|bs"),
 )
+# The keys that name data, unlike `data.batch_size` or `data_seed`
+NAMES_DATA = re.compile(
+    r"(.*[._/])?((data|datasets?|datamodule|corpus)([._](name|names|id|config|config_name|_target_))?"
+    r"|(data|datasets?|train|training|val|valid|validation|eval|dev)[._]?(files?|dir|paths?|root|csv|set|split))",
+    re.IGNORECASE,
+)
+OF_TRAINING, OF_VALIDATION = (
+    _has_word(r"train(ing|set)?"),
+    _has_word(r"(val|valid|validation|eval|dev)(set)?"),
+)
 # Where a run writes, and what it is called
 OUTPUT = re.compile(
     r"(?<![a-z])(out|outputs?|sav(e|ed|ing)|logs?|logging|work|exp|experiment|run|results?|cache|te?mp|job"
@@ -36,7 +49,7 @@ OUTPUT = re.compile(
 INCIDENTAL = re.compile(
     r"^(args?\.|config\.)?(name|id|uuid|out|output|exp|experiment|run|title|group|notes?|comment|description"
     r"|tags?|project|entity|user|command|cmd|date|datetime|time|now|gpu|cwd)$"
-    r"|(^|\.)(_?wandb|mlflow|comet|neptune|tensorboard|logger|hydra|hub|slurm|git)(?![a-z])"
+    r"|(^|\.)(_?wandb|mlflow|comet|trackio|neptune|tensorboard|logger|hydra|hub|slurm|git)(?![a-z])"
     r"|(?<![a-z])((local|global|node|process)_rank|host|hostname|pid|port|addr|dist_url|device|gpu_ids?"
     r"|workers|verbose|exist_ok|timestamp|runtime|memory|report_to|(auto_)?resume(_from\w*)?|start_epoch"
     r"|(start|end|elapsed|creation|run|load|loading)[_ ](time|date)|(created|started)_at"
@@ -63,7 +76,8 @@ def stated_values(run: LoggedRun) -> Values:
     """What the run states that may be a setting, and its `seed` if it states one."""
     if run.log is None:
         return {}
-    stated = {key: None if x == "None" else typed_value(x) for key, x in run.log.stated.arguments.items()}
+    texts = {**training_arguments(run.path), **run.log.stated.arguments}
+    stated = {key: None if x == "None" else typed_value(x) for key, x in texts.items()}
     # A first score may be printed among the arguments.
     scores = {key for key, value in stated.items() if key in run.log.metrics and isinstance(value, float)}
     return with_one_seed(
@@ -86,6 +100,24 @@ def differing_keys(stated: Mapping[LoggedRun, Values]) -> list[str]:
         if len({_essence(values.get(key), run, values, is_main) for run, values in stating.items()}) > 1:
             found.append(key)
     return sorted(found, key=lambda key: ([not each.search(key) for each in MAIN], key.count("."), len(key)))
+
+
+def differing_data(stated: Sequence[Mapping[str, object]], is_validated: bool) -> str | None:
+    """A key by which runs state that their scores are of different data.
+
+    A validation score is comparable if only the training data differs, or if all name one validation set.
+    """
+    values: dict[str, list[str]] = {}
+    for key, value in (pair for each in stated for pair in each.items()):
+        if NAMES_DATA.fullmatch(key) and isinstance(value, str) and value not in ("None", "default"):
+            values.setdefault(key, []).append(os.path.normpath(value))
+    differing = [key for key, found in values.items() if len(set(found)) > 1]
+    if not is_validated:
+        return next(filterfalse(OF_VALIDATION.search, differing), None)
+    named = (key for key, found in values.items() if len(found) == len(stated) and not key.endswith("split"))
+    if any(map(OF_VALIDATION.search, named)):
+        return next(filter(OF_VALIDATION.search, differing), None)
+    return next((key for key in differing if not OF_TRAINING.search(key)), None)
 
 
 def is_number(value: object) -> bool:
