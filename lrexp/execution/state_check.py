@@ -126,12 +126,19 @@ def _first_losses(state: TrainState) -> list[float]:
     try:
         with closing(fresh), autocast(state):
             batches = islice(fresh.batches(REPEATED), REPEATED)
-            return [objective.loss(state.model, batch).item() for batch in batches]
+            return [_loss(state, batch) for batch in batches]
     finally:
         randomness.restore(random, state.device)
         objective.skip_to(state.step, progress)
         for buffer, before in buffers:
             buffer.detach().copy_(before)
+
+
+def _loss(state: TrainState, batch: object) -> float:
+    with suppress(RuntimeError), torch.no_grad():
+        return state.prepared.objective.loss(state.model, batch).item()
+    # Some losses take gradients themselves.
+    return state.prepared.objective.loss(state.model, batch).item()
 
 
 def _differ(first: list[float], second: list[float], state: TrainState) -> bool:
