@@ -56,13 +56,16 @@ def test_a_new_job_says_why_even_if_its_stack_has_saved_it_by_then(run, mine):
     assert "warning in jobs 0-1: No job of the resumed sweep has the same lr." in more.err
 
 
-def test_a_key_that_a_users_file_has_gained_is_left_out(run, mine, tmp_path):
+def test_a_key_that_a_users_file_has_gained_is_a_change_only_if_it_is_typed(run, mine, tmp_path):
     old = run("-m", *mine(), "steps=8", "stop_after=4", "seed=0,1")
     unbroken = run("-m", *mine(), "steps=8", "seed=0,1")
     (tmp_path / "my_conf/task/mine.yaml").write_text("_target_: mine.build\nlayer: gelu")
     resumed = run(f"resume={old.path}")
     assert resumed_at(resumed) == [[4], [4]]
     assert resumed.job(1).rows() == unbroken.job(1).rows()
+    resumed = run(f"resume={old.path}", "task.layer=gelu")
+    assert resumed_at(resumed) == [[], []]
+    assert "has the same task.layer." in resumed.err
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
