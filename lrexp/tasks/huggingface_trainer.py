@@ -191,11 +191,11 @@ class TrainerObjective(Objective):
         names = (name for each in functions if inspect.isfunction(each) for name in each.__code__.co_names)
         return next((f"the Trainer's {name}" for name in names if name in OF_RUN), None)
 
-    def tracked(self) -> Mapping[str, object]:
+    def tracked(self) -> Mapping[str, tuple[object, Sequence[str]]]:
         # The last are TRL's, for its log.
         records = ["current_gradient_accumulation_steps", "model_preparation_time", "_gen_kwargs"]
         records += ["gather_function", "_metrics", "_total_train_tokens"]
-        return {f"trainer.{name}": each for name, each in vars(self._trainer).items() if name not in records}
+        return {"trainer": (self._trainer, records)}
 
     def untracked(self) -> Sequence[object]:
         trainer = self._trainer

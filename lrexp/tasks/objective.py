@@ -145,10 +145,10 @@ class Objective:
         """The name of something that the user's code has read of the `Run`, such as its length."""
         return None
 
-    def tracked(self) -> Mapping[str, object]:
-        """Its parts in which the user's code may keep state, by name."""
+    def tracked(self) -> Mapping[str, tuple[object, Sequence[str]]]:
+        """Its parts in which the user's code may keep state, by name, each with the attributes to ignore."""
         # Validating sets that one, and only the verdict reads it.
-        return {name: each for name, each in vars(self).items() if name != "is_cross_entropy"}
+        return {"objective": (self, ["is_cross_entropy"])}
 
     def untracked(self) -> Sequence[object]:
         """The objects whose state `skip_to` brings up to date."""

@@ -305,11 +305,16 @@ def test_what_a_first_batch_does_not_show_keeps_jobs_apart(lines, reason, run, t
     assert "Not stacked: jobs 0-1" in notes and reason in notes
 
 
-@slow
-def test_a_sweep_of_a_trainer_is_reused_until_its_loss_is_edited(run, task):
-    pytest.importorskip("transformers")
-    code = """
+TRAINER = """
 import torch, transformers, lrexp
+
+class Trainer(transformers.Trainer):
+    calls = 0
+    def compute_loss(self, *args, **keys):
+        # LOSS
+        loss = super().compute_loss(*args, **keys)
+        return loss if keys.get("return_outputs") else loss * (1 + (self.calls > 4))
+
 def build():
     rows = [{"input_ids": torch.tensor([1 + n % 2, n % 7]), "labels": n % 2} for n in range(16)]
     config = transformers.DistilBertConfig(vocab_size=8, dim=8, hidden_dim=8, n_layers=1, n_heads=2)
@@ -318,11 +323,25 @@ def build():
         "scratch", max_steps=6, per_device_train_batch_size=4, report_to="none", use_cpu=True,
         learning_rate=0.01, # EDIT
     )
-    return lrexp.Task.from_trainer(transformers.Trainer(model, args, train_dataset=rows, eval_dataset=rows))
+    return lrexp.Task.from_trainer(Trainer(model, args, train_dataset=rows, eval_dataset=rows))
 """
-    old = run("-m", *task(code)[:2], "seed=0,1")
+
+
+@slow
+def test_a_counter_on_a_trainer_is_saved_and_prevents_sharing(run, task):
+    pytest.importorskip("transformers")
+    words = task(TRAINER, loss="self.calls += 1")[:2]
+    assert run(f"resume={run(*words, 'stop_after=3').path}").rows() == run(*words).rows()
+    sweep = run("-m", *words, *SHARING, "steps=12")
+    assert "compute_loss.trainer.calls may change in training" in sweep.err
+
+
+@slow
+def test_a_sweep_of_a_trainer_is_reused_until_its_loss_is_edited(run, task):
+    pytest.importorskip("transformers")
+    old = run("-m", *task(TRAINER)[:2], "seed=0,1")
     assert "Finished already: jobs 0-1." in run(f"resume={old.path}").err
-    task(code, edit="label_smoothing_factor=0.5,")
+    task(TRAINER, edit="label_smoothing_factor=0.5,")
     resumed = run(f"resume={old.path}")
     assert "Finished already" not in resumed.err and "has changed" in resumed.err
     assert resumed.job(1).column("loss") != old.job(1).column("loss")

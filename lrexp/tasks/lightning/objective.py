@@ -293,12 +293,12 @@ class LightningObjective(Objective):
     def read_of_run(self) -> str | None:
         return self._trainer.first_read and f"trainer.{self._trainer.first_read}"
 
-    def tracked(self) -> Mapping[str, object]:
-        parts = {type(owner).__name__: owner for owner in self._owners}
-        for name, metric in self._metrics().items():
-            restored = {*metric.metric_state, *METRIC_RECORDS}
-            parts |= {f"{name}.{key}": each for key, each in vars(metric).items() if key not in restored}
-        return parts
+    def tracked(self) -> Mapping[str, tuple[object, Sequence[str]]]:
+        metrics = self._metrics().items()
+        return {
+            **{type(owner).__name__: (owner, []) for owner in self._owners},
+            **{name: (metric, [*metric.metric_state, *METRIC_RECORDS]) for name, metric in metrics},
+        }
 
     def untracked(self) -> Sequence[object]:
         loaders = (loader for loader, _ in self.val_loaders)

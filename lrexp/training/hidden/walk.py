@@ -5,7 +5,7 @@ import site
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from types import (
@@ -157,8 +157,9 @@ class Walk:
         is_weight = id(dict.get(table, key)) in self._weights
         return places.entry(origin, table, key, _shape if is_weight else None)
 
-    def _enter_attributes(self, origin: Origin, value: Any) -> None:
-        ignored = ("state", "param_groups", *OPTIMIZER_NOTES) if issubclass(type(value), Optimizer) else ()
+    def _enter_attributes(self, origin: Origin, value: Any, ignored: Sequence[str] = ()) -> None:
+        if issubclass(type(value), Optimizer):
+            ignored = ("state", "param_groups", *OPTIMIZER_NOTES)
         for table in _attributes(value):
             is_module, no_hooks = issubclass(type(value), nn.Module), []
             for name, each in table.items():
@@ -177,11 +178,12 @@ class Walk:
             self._follow(places.attribute(origin.at(f".{name}"), value, name))
 
     def _enter_objective(self, origin: Origin, objective: Objective) -> None:
-        for name, each in objective.tracked().items():
-            if name in vars(objective):
-                self._follow(places.entry(origin.at(f".{name}"), vars(objective), name))
+        for name, (part, ignored) in objective.tracked().items():
+            if ignored:
+                self._enter_attributes(origin.at(f".{name}"), part, ignored)
+                self._waiting.append((origin.at(f".{name}.__class__"), type(part)))
             else:
-                self._waiting.append((origin.at(f".{name}"), each))
+                self._waiting.append((origin.at(f".{name}"), part))
 
     def _enter_code(self, origin: Origin, owner: Any) -> None:
         """The attributes of a user's class or module."""
