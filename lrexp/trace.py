@@ -181,6 +181,8 @@ class RateLog:
     # Of a watched program: the steps at which it was resumed, and each finding's rule, step and message
     resumed_at: tuple[int, ...] = field(default=(), kw_only=True)
     observed: tuple[tuple[str, int | None, str], ...] = field(default=(), kw_only=True)
+    # Likewise: the steps at which a new optimizer began a schedule of its own
+    phases: tuple[int, ...] = field(default=(), kw_only=True)
 
     @classmethod
     def of(cls, trace: Trace, source: str = "trace", *, ended: bool = False) -> "RateLog":

@@ -15,9 +15,11 @@ from lrexp.analysis.plan_rules import plan_faults
 from lrexp.analysis.precisions import with_one_precision
 from lrexp.analysis.progress import progress
 from lrexp.analysis.rules import TOO_FEW, Finding, FittedRun, curve_faults, too_few_points
-from lrexp.trace import RateLog
+from lrexp.trace import RateLog, Stated, at_rows
 
 SEVERITIES = ("error", "warning", "note")
+# Of a run with more phases, so many of the last are judged.
+MAX_PHASES = 16
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def check(
     run = _fitted(log, partial)
     expected = expected if isinstance(expected, Expected) else Expected(expected)
     too_few, wrong = too_few_points(run), list((contradicted if partial else unmet)(expected, run))
-    findings = [*curve_faults(run), *end_faults(run), *plan_faults(run), *config_faults(run.log)]
+    findings = [*_faults_by_phase(run), *config_faults(run.log)]
     # Few points say little of the curve, but where the log ends is certain.
     findings += [*too_few, *(each for each in wrong if not too_few or partial or _is_of_end(each, run))]
     known = {(each.rule, each.step) for each in findings}
@@ -80,6 +82,40 @@ def check(
     ignored = tuple(each for each in findings if each.rule in ignore)
     undecided = bool(too_few) and TOO_FEW not in ignore and any(each.rule not in ignore for each in wrong)
     return Check(run.log, run.piecewise, run.fit, run.progress, partial, kept, ignored, undecided)
+
+
+def _faults(run: FittedRun) -> list[Finding]:
+    return [*curve_faults(run), *end_faults(run), *plan_faults(run)]
+
+
+def _faults_by_phase(run: FittedRun) -> list[Finding]:
+    """The faults of the rates. Where a new optimizer began a schedule of its own, each is judged alone."""
+    log, steps = run.log, run.log.trace.steps
+    starts = [0, *(step for step in log.phases if 0 < step <= steps[-1])]
+    if len(starts) == 1:
+        return _faults(run)
+    found: dict[str, Finding] = {}
+    for start, end in list(zip(starts, [*starts[1:], log.done], strict=True))[-MAX_PHASES:]:
+        trace, is_last = at_rows(log.trace, (start <= steps) & (steps < end)), start == starts[-1]
+        if not len(trace.steps):
+            continue
+        # An earlier phase may have been ended early on purpose.
+        length = trace.length - start if is_last and trace.length else None
+        phase = replace(
+            log,
+            trace=replace(trace, steps=trace.steps - start, length=length),
+            done=end - start,
+            stated=log.stated if is_last else Stated(),
+            resumed_at=tuple(step - start for step in log.resumed_at if start < step < end),
+        )
+        for each in _faults(_fitted(phase, run.partial or not is_last)):
+            if each.severity != "note":
+                message = (
+                    f"In the phase from step {start:,}, counted from there: " * bool(start) + each.message
+                )
+                step = None if each.step is None else start + each.step
+                found.setdefault(each.rule, replace(each, step=step, message=message))
+    return list(found.values())
 
 
 def _is_of_end(finding: Finding, run: FittedRun) -> bool:

@@ -51,6 +51,7 @@ class WatchTable(LogFormat):
         log = replace(
             log, trace=replace(log.trace, rounding=None), resumed_at=tuple(spec.get("resumed_at", ()))
         )
+        log = replace(log, phases=tuple(spec.get("phases", ())))
         if name != source.path.name:
             return replace(log, trace=replace(log.trace, length=log.done), stated=Stated(ended=True))
         log = replace(
