@@ -16,7 +16,7 @@ import torch
 from . import RELEASE, TRIAL_UPDATES
 from .epochs import Epochs
 from .look_ahead import fork_look_ahead
-from .optimizers import Track, Tracks
+from .optimizers import Track, Tracks, counted_steps
 from .pace import QUIET_STEPS, Pace, find_pace
 from .patches import Patches, watched_instances
 from .schedulers import (
@@ -31,6 +31,7 @@ from .schedulers import (
     scheduler_classes,
 )
 from .trainers import running_trainer, steps_left
+from .warmups import process_count, typed_warmups
 from .writer import Writer
 
 # The updates before the first look ahead, and between two reviews early in a run
@@ -51,6 +52,8 @@ class Progress:
         # The track's steps before this optimizer, and whether it began with an epoch, for all we know
         self.origin = origin
         self.from_start = from_start
+        # What tells its schedule from that of another optimizer for the same weights
+        self.schedule: tuple[Any, ...] = ()
         self.first_rates: list[float] | None = None
         self.varied = False
         # Whether the rate has never changed, and no scheduler of its own has been stepped
@@ -136,6 +139,8 @@ class Reviewer:
                 self._histories[key] = History(
                     weakref.ref(scheduler, lambda _: self._histories.pop(key, None))
                 )
+        if key in self._histories:
+            self._histories[key].left = rate_marks(scheduler)
 
     def _after_step(self, method: str, scheduler: Any, args: Any, kwargs: Any, _: Any) -> None:
         resting = self._resting.get((id(scheduler), method))
@@ -183,12 +188,23 @@ class Reviewer:
         if track.number < 4 and not self._histories:  # The scheduler's class may be newer than its optimizer.
             self._modules = 0
         self.find_scheduler_classes()
-        self._progress[track] = Progress(track.attempts - skipped, not track.resumed)
+        earlier = self._progress.get(track)
+        progress = self._progress[track] = Progress(track.attempts - skipped, not track.resumed)
         track.next_review = 0
         self._resting.clear()
         for history in list(self._histories.values()):
             if history.track is track:
                 history.track, history.calls = None, {}
+        optimizer, schedulers = track.optimizer(), [each.scheduler() for each in self._own_histories(track)]
+        progress.schedule = (type(optimizer), track.weights)
+        if schedulers:
+            peak = float(optimizer.param_groups[0].get("initial_lr", 0))
+            progress.schedule = (type(optimizer), peak, [(type(x), own_length(x)) for x in schedulers])
+        # Not an optimizer that has the earlier one's state, nor one that is only rebuilt to set its rate
+        if earlier is not None and (counted_steps(optimizer) or 0) <= 1:
+            repeats = progress.schedule == earlier.schedule
+            if schedulers or not repeats:
+                self._writer.event("phase", optimizer=track.number, after=track.updates, repeats=repeats)
 
     def review(self, track: Track) -> None:
         """Is called after an update, when the track's `next_review` has come."""
@@ -223,6 +239,8 @@ class Reviewer:
         if steps >= QUIET_STEPS and progress.stalled:
             self._report_unstepped(track, progress, histories, not any(rates))
         if steps >= FIRST_STEPS and self._probe.settings.get("look_ahead"):
+            if steps < 2 * FIRST_STEPS:
+                self._report_steps_by_process(track, progress, histories)
             self._look_ahead(track, progress, histories)
         if "unstepped" in progress.said:
             self._answered(track, progress)
@@ -275,6 +293,14 @@ class Reviewer:
             said.add(once or event)
             self._writer.event(event, optimizer=track.number, **fields)
 
+    def _report_steps_by_process(self, track: Track, progress: Progress, histories: list[History]) -> None:
+        """Says if a scheduler is stepped once for each process, as Accelerate does, and what was typed."""
+        processes, peak = process_count(), track.optimizer().param_groups[0].get("initial_lr")
+        if processes > 1 and peak is not None and not (track.start or progress.origin):
+            called = [each for each in histories if each.calls]
+            if any(each.count == processes * each.period for each in self._paces(track, progress, called)):
+                self._say(track, "by-process", processes=processes, peak=float(peak), typed=typed_warmups())
+
     def _report_unstepped(self, track: Track, progress: Progress, own: list[History], at_zero: bool) -> None:
         """Says if a rate that has never changed should have. A scheduler may wait for an epoch's end."""
         steps = track.attempts - progress.origin
@@ -302,13 +328,17 @@ class Reviewer:
         else:
             likely = batches is None or (batches > 0 and length % batches == 0)
             counts_updates = length >= (LIKELY_UPDATES if likely else SURELY_UPDATES)
-        if progress.second_epoch is not None and steps >= progress.second_epoch + PATIENCE:
+        # The program has set the rate itself, as in a warm-up by hand, or may hold it before a shorter decay.
+        by_hand = not track.resumed and all(each.left != rate_marks(each.scheduler()) for each in own)
+        covered = length * (1 if counts_updates else batches or 0)
+        waits = by_hand or (end is not None and covered > 0 and track.attempts < end - covered + PATIENCE)
+        if not waits and progress.second_epoch is not None and steps >= progress.second_epoch + PATIENCE:
             say(why="epoch", scheduler=name)
-        elif steps >= PATIENCE and counts_updates:
+        elif not waits and steps >= PATIENCE and counts_updates:
             say(why="length", scheduler=name, length=length)
         elif steps >= PATIENCE and at_zero:
             say(why="zero", scheduler=name)
-        elif batches is None or progress.second_epoch is not None:  # a fault if the run ends like this
+        elif waits or batches is None or progress.second_epoch is not None:  # a fault if the run ends so
             self._say(track, "idle", scheduler=name, step=track.start + progress.origin)
 
     def _look_ahead(self, track: Track, progress: Progress, histories: list[History]) -> None:

@@ -64,7 +64,7 @@ class History:
         self.stepped_in_vain: int | None = None
         self.track: Track | None = None
         self.calls: dict[str, deque[Calls]] = {}
-        # The rates as its last call left them
+        # The rates as its constructor or its last call left them
         self.left: list[Any] = []
 
     def add(self, method: str, after: int, order: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

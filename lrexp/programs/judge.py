@@ -89,6 +89,8 @@ class Judge:
     def observed(self, exited: bool) -> list[Finding]:
         """The findings that the rates so far do not show: the probe's, and those of the look ahead."""
         found, difference = wording.observed(self.watched.optimizer, exited), self._recording.difference
+        if self.index or self._options.expected.warmup is None:
+            found += wording.divided_warmup(self.watched.optimizer)
         if difference is not None and difference.optimizer is self.watched.optimizer:
             found.append(wording.ranks_differ(difference))
         if self.foreseen is not None and self.watched.departed_at is None and not self.has_ended(exited):
@@ -116,7 +118,8 @@ class Judge:
         cut_short = ahead.error is not None
         log = self._log(preview, not cut_short, wording.scheduler_error(ahead))
         found = self.foreseen = self._check(log, partial=cut_short)
-        hurried = wording.hurried(ahead, None if found.fit is None else found.fit.warmup)
+        typed = (self.watched.optimizer.by_process or {}).get("typed")
+        hurried = None if typed or found.fit is None else wording.hurried(ahead, found.fit.warmup)
         columns = max(min(shutil.get_terminal_size().columns - 16, 60), 20)
         braille = "utf" in (getattr(sys.stderr, "encoding", None) or "utf-8").lower()
         self._printer.say(
@@ -157,7 +160,7 @@ class Judge:
         return self._check(self._log(trace, ended, observed), partial=not ended)
 
     def _log(self, trace: Trace, ended: bool, observed: Sequence[Finding]) -> RateLog:
-        log = RateLog.of(trace, SOURCE, ended=ended)
+        log = replace(RateLog.of(trace, SOURCE, ended=ended), phases=self.watched.phases)
         return replace(log, resumed_at=self.watched.resumed_at, observed=tuple(map(astuple, observed)))
 
     def _check(self, log: RateLog, partial: bool) -> Check:

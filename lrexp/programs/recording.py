@@ -15,6 +15,8 @@ RECORD = np.dtype([("optimizer", "<i4"), ("following", "<i4"), ("rate", "<f8")])
 RECORDS_AT_ONCE = 1 << 20
 # How far two ranks' rates may differ, as a share
 RANK_TOLERANCE = 1e-6
+# A schedule has come to its end once it has fallen to this share of its peak.
+ENDED_SHARE = 0.15
 
 Event = dict[str, Any]
 
@@ -84,6 +86,11 @@ class OptimizerRates:
     # The probe's evidence for `never-stepped`: certain, or if the run ends so
     unstepped: Event | None = None
     idle: Event | None = None
+    # If its scheduler is stepped once for each process: their number, the peak, and the typed warm-ups
+    by_process: Event | None = None
+    # The steps at which a new optimizer began a schedule of its own, and the events that may yet add one
+    phases: list[int] = field(default_factory=list)
+    new_schedules: list[Event] = field(default_factory=list)
     look_ahead: LookAhead | None = None
     awaiting_pace: bool = False
     looking_ahead: bool = False
@@ -103,6 +110,14 @@ class OptimizerRates:
         """Each group's highest rate."""
         peaks: Floats = self.rates.values.max(axis=1)
         return peaks
+
+    def settle_phases(self) -> None:
+        """Fills `phases`. A schedule that starts over before its end is replayed, and begins no phase."""
+        while self.new_schedules and (after := self.new_schedules[0]["after"]) < self.rates.count:
+            before = self.rates.values[:, self.phases[-1] - self.start if self.phases else 0 : after]
+            repeats = self.new_schedules.pop(0)["repeats"]
+            if before.size and (not repeats or before[:, -1].max() <= ENDED_SHARE * before.max()):
+                self.phases.append(self.start + after)
 
 
 @dataclass(frozen=True)
@@ -155,6 +170,7 @@ class Process:
             table = np.zeros((len(groups), groups.max()))
             table[np.arange(groups.max()) < groups[:, None]] = own["rate"]
             self.optimizers[number].rates.extend(table.T)
+            self.optimizers[number].settle_phases()
 
     def _apply(self, event: Event) -> None:
         name = event["event"]
@@ -188,6 +204,10 @@ class Process:
                 optimizer.unstepped = event
             case "idle":
                 optimizer.idle = event
+            case "by-process":
+                optimizer.by_process = event
+            case "phase":
+                optimizer.new_schedules.append(event)
             case "stepped":
                 optimizer.unstepped = optimizer.idle = None
             case "awaiting-pace":

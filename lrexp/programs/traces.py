@@ -20,6 +20,7 @@ class WatchedTrace:
     optimizer: OptimizerRates
     earlier: Trace | None = None
     resumed_at: tuple[int, ...] = ()
+    earlier_phases: tuple[int, ...] = ()
     # The first step at which the run has left the look ahead, and the largest gap before that, as a share
     departed_at: int | None = None
     gap: float = 0.0
@@ -27,10 +28,18 @@ class WatchedTrace:
     _compared: tuple[LookAhead, float, int] | None = field(default=None, repr=False)
 
     @classmethod
-    def continuing(cls, optimizer: OptimizerRates, trace: Trace, resumed_at: Sequence[int]) -> "WatchedTrace":
+    def continuing(
+        cls, optimizer: OptimizerRates, trace: Trace, resumed_at: Sequence[int], phases: Sequence[int]
+    ) -> "WatchedTrace":
         """Continues an earlier trace at the step of the optimizer's checkpoint."""
         resumes = (*(step for step in resumed_at if step < optimizer.start), optimizer.start)
-        return cls(optimizer, _before(trace, optimizer.start), resumes)
+        kept = tuple(step for step in phases if step <= optimizer.start)
+        return cls(optimizer, _before(trace, optimizer.start), resumes, kept)
+
+    @property
+    def phases(self) -> tuple[int, ...]:
+        """The steps at which a new optimizer began a schedule of its own."""
+        return (*self.earlier_phases, *self.optimizer.phases)
 
     @property
     def first(self) -> int:

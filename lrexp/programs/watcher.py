@@ -102,11 +102,13 @@ class Watcher:
             old = judge.watched
             same = (old.optimizer.number, old.optimizer.weights) == (optimizer.number, optimizer.weights)
             if same and old.first < optimizer.start:
-                judge.watched = WatchedTrace.continuing(optimizer, old.trace(), old.resumed_at)
+                judge.watched = WatchedTrace.continuing(optimizer, old.trace(), old.resumed_at, old.phases)
                 return
         watched = WatchedTrace(optimizer)
         if spec := self._earlier_spec(optimizer):
-            watched = WatchedTrace.continuing(optimizer, self._earlier.pop(spec), spec.resumed_at)
+            watched = WatchedTrace.continuing(
+                optimizer, self._earlier.pop(spec), spec.resumed_at, spec.phases
+            )
         self._judges.append(Judge(watched, self.recording, self._options, self._printer))
         if len(self._judges) > MAX_TRACES:
             self._printer.say_once(f"The program has over {MAX_TRACES} optimizers. The others are left out.")
@@ -180,7 +182,7 @@ class Watcher:
                 ended = judge.has_ended(exited)
                 whose = optimizer.number, optimizer.kind, optimizer.schedulers, optimizer.weights
                 state = judge.length(ended), ended, watched.resumed_at, list(map(astuple, findings))
-                specs.append(TraceSpec(name, *whose, *state))
+                specs.append(TraceSpec(name, *whose, *state, watched.phases))
             spec = WatchSpec(self._command, self._options.expect, self._options.ignore, specs, summary)
             if spec != self._spec:
                 self.folder.write_spec(spec)

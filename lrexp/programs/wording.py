@@ -11,6 +11,7 @@ from lrexp.programs.traces import WatchedTrace
 from lrexp.report import check_wording
 from lrexp.store.records import Result
 
+MOST_PHASES = 10
 NO_UPDATE_IN_BLOCK = (
     "lrexp.watch saw no update: no subclass of torch.optim.Optimizer was stepped in its block."
 )
@@ -54,6 +55,24 @@ def observed(optimizer: OptimizerRates, exited: bool) -> list[Finding]:
         message = f"{optimizer.kind} {optimizer.own_rate}. So the traced lr is not the whole story."
         findings.append(Finding("own-rate", None, message))
     return findings
+
+
+def divided_warmup(optimizer: OptimizerRates) -> list[Finding]:
+    """A finding if the typed warm-up counts a scheduler's steps, which Accelerate makes for each process."""
+    event, rates = optimizer.by_process, optimizer.rates.values[0, :2]
+    if event is None or len(rates) < 2 or rates[1] <= rates[0]:
+        return []
+    updates, processes = (event["peak"] - rates[0]) / (rates[1] - rates[0]), event["processes"]
+    # A ramp may begin one step above 0.
+    divided = [each for each in event["typed"] if each > 1 and abs(each - updates * processes) < 1.5]
+    if not divided or any(abs(each - updates) < 1 for each in event["typed"]):
+        return []
+    message = (
+        f"The program states a warm-up of {divided[0]:,} steps, and it lasts only "
+        f"{pluralize(round(updates), 'update')}, because the scheduler is stepped once for each of the "
+        f"{processes} processes, as Accelerate does. Multiply the warm-up by the number of processes."
+    )
+    return [Finding("contradicts-config", 1, message)]
 
 
 def ranks_differ(difference: RankDifference) -> Finding:
@@ -139,6 +158,10 @@ def summary(
     lines.append(f"The program {how} at step {watched.done:,} of {optimizer.kind}{stepped}.{skipped}")
     if watched.resumed_at:
         lines.append(f"Resumed at step {', '.join(f'{step:,}' for step in watched.resumed_at)}.")
+    if watched.phases:
+        steps = ", ".join(f"{step:,}" for step in watched.phases[:MOST_PHASES])
+        more = ", ..." * (len(watched.phases) > MOST_PHASES)
+        lines.append(f"A new optimizer begins a phase of its own at step {steps}{more}.")
     usual = ("train_loss", "val_loss", "val_accuracy")
     if scores := [f"{name} {value:.4g}" for name in usual if (value := result.metrics.get(name)) is not None]:
         lines.append(f"As printed: {', '.join(scores)}.")

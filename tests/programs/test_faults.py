@@ -1,6 +1,7 @@
 """Faults as people report them. Each is named by the look ahead, or within 100 updates."""
 
 import copy
+import runpy
 
 import pytest
 import torch
@@ -69,6 +70,70 @@ def test_a_scheduler_that_is_stepped_by_every_process(capsys):
     assert preview(1000) == {"ends-early": 250}
     assert preview(4000, "warmup=200") == {"wrong-warmup": None}
     assert "its warm-up of 200 steps lasts only 50 updates" in capsys.readouterr().err
+
+
+BY_PROCESS = """
+from torch.optim.lr_scheduler import LambdaLR
+from tests.programs.loops import model_and_sgd, train
+{}
+model, optimizer = model_and_sgd()
+scheduler = LambdaLR(optimizer, lambda step: min(step / length, 1))
+train(model, optimizer, 25, lambda: [scheduler.step() for _ in range(4)])
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "words", "divided"),
+    [
+        ("length = warmup_steps = 1_000", "", True),
+        ("length = dict(num_warmup_steps=30)['num_warmup_steps']", "", True),
+        ("length = 1000", "--lr-warmup-steps 1000", True),
+        ("warmup_steps = 250\nlength = warmup_steps * 4", "", False),
+        ("length = warmup_steps = 250 * 4", "", False),
+        ("length = warmup_steps = int(0.1 * 10000)", "", False),
+        ("length = warmup_steps = 1000", "--warmup_steps=250", False),
+    ],
+)
+def test_a_typed_warmup_that_is_divided_by_the_processes(tmp_path, monkeypatch, code, words, divided):
+    (script := tmp_path / "train.py").write_text(BY_PROCESS.format(code))
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    monkeypatch.setattr("sys.argv", [str(script), *words.split()])
+    assert interrupted(lambda: runpy.run_path(str(script))) == ({"contradicts-config": 1} if divided else {})
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "found"),
+    [
+        ((0.1, 100), (0.05, 150), {}),
+        ((0.1, 100), (0.1, 100), {}),
+        ((0.1, 300), (0.2, 150), {}),
+        ((0.1, 100), (0.05, 60), {"ends-early": 160}),
+        ((0.1, 250), (0.1, 250), {"warmup-replay": 100}),
+    ],
+    ids=["another", "the same after its end", "after an early stop", "a faulty one", "the same, midway"],
+)
+def test_a_new_optimizer_with_its_own_schedule_is_judged_alone(tmp_path, first, second, found):
+    model, used = model_and_sgd()[0], []
+    with lrexp.watch(out=tmp_path) as run:
+        for (peak, total), steps in ((first, 100), (second, 100 if second == (0.1, 100) else 150)):
+            optimizer = AdamW(model.parameters(), lr=peak)
+            used += train(model, optimizer, steps, warmup_and_decay(optimizer, 20, total).step)
+    assert rates(run.trace) == used
+    assert faults(run) == faults(lrexp.check(tmp_path)) == found
+
+
+@pytest.mark.parametrize(("held", "steps"), [(0.01, None), (0.1, 1100)], ids=["by hand", "at the peak"])
+def test_a_scheduler_may_wait_while_the_program_holds_the_rate(held, steps):
+    def block(updates):
+        model, optimizer = model_and_sgd()
+        _scheduler = CosineAnnealingLR(optimizer, 1000)
+        optimizer.param_groups[0]["lr"] = held
+        train(model, optimizer, updates)
+
+    assert interrupted(lambda: block(100), steps=steps) == {}
+    with lrexp.watch(steps=steps) as run:
+        block(200)
+    assert faults(run) == {"never-stepped": 0}
 
 
 @pytest.mark.parametrize(
