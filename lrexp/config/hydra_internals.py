@@ -1,6 +1,7 @@
 """All that lrexp takes from the private parts of Hydra and OmegaConf, patches in them, or does by version.
 
-It supports Hydra 1.3 and 1.4. Times are for one core, where Hydra composes a config in about 0.12 s.
+It supports Hydra 1.3 and 1.4. Only the child process of `readers/parsing/hydra_defaults.py`, which cannot
+import this, also looks at the version. Times are for one core, where Hydra composes a config in about 0.12 s.
 """
 
 import argparse
@@ -36,6 +37,7 @@ __all__ = [
     "patch_parser",
     "register_resolver",
     "run_app",
+    "store_option",
     "to_yaml",
 ]
 
@@ -103,6 +105,12 @@ def register_resolver(name: str, function: Callable[..., Any]) -> None:
     renamed = not sys.modules["omegaconf"].__version__.startswith("2.3.")
     register: Any = OmegaConf.register_resolver if renamed else OmegaConf.register_new_resolver
     register(name, function, replace=True)
+
+
+def store_option(group: str, name: str, schema: type, provider: str | None = None) -> None:
+    """Stores a schema as an option. Hydra 1.4 warns of replacing one unless it is told to."""
+    again: dict[str, Any] = {} if IS_1_3 else {"replace": True}
+    ConfigStore.instance().store(group=group, name=name, node=schema, provider=provider, **again)
 
 
 def bind_target(node: Mapping[str, Any]) -> Any:

@@ -23,10 +23,6 @@ from lrexp.trace import RateLog, Trace, rate_column
 
 CHECK = "check.json"
 PREVIEW = "preview.csv"
-# The probe's record of the step at which each checkpoint was saved
-SAVES = ".saves.jsonl"
-# What the program prints until its first update shows whether it continues the folder's run
-NEW_OUTPUT = "output.new.log"
 ROWS_AT_ONCE = 100_000
 
 
@@ -46,6 +42,8 @@ class TraceSpec:
     resumed_at: Sequence[int] = field(hash=False)
     # The findings that the rates alone do not show, each as its rule, step and message
     observed: Sequence[tuple[str, int | None, str]] = field(hash=False)
+    # The steps at which a new optimizer began a schedule of its own
+    phases: Sequence[int] = field(default=(), hash=False)
 
 
 @dataclass(frozen=True)

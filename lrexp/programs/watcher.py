@@ -15,9 +15,8 @@ from lrexp.programs.judge import Judge
 from lrexp.programs.options import Options
 from lrexp.programs.printer import Printer
 from lrexp.programs.recording import LookAhead, OptimizerRates, Recording
-from lrexp.programs.running import prepare_probe
 from lrexp.programs.traces import WatchedTrace
-from lrexp.programs.watch_folder import PREVIEW, SAVES, TraceSpec, WatchFolder, WatchSpec, numbered
+from lrexp.programs.watch_folder import PREVIEW, TraceSpec, WatchFolder, WatchSpec, numbered
 from lrexp.readers.logs.watch import WATCH
 from lrexp.store.commands import shown_path
 from lrexp.store.previous import PREVIOUS
@@ -33,7 +32,7 @@ LOOK_AHEAD_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class Outcome:
+class WatchOutcome:
     """How the program ended."""
 
     status: Status
@@ -46,21 +45,11 @@ class Outcome:
 class Watcher:
     """Turns the probes' files into those of a folder, which the caller locks, and into lines for the user."""
 
-    def __init__(self, folder: Path, command: Sequence[str], options: Options, printer: Printer) -> None:
-        self.folder, self._command, self._options, self._printer = (
-            WatchFolder(folder),
-            command,
-            options,
-            printer,
-        )
-        self.folder.require_usable()
-        self.probe_folder = prepare_probe(
-            folder,
-            look_ahead=True,
-            preview=options.preview,
-            steps=options.steps or options.expected.total,
-            saves=str(folder.resolve() / SAVES),
-        )
+    def __init__(
+        self, probe_folder: Path, command: Sequence[str], options: Options, printer: Printer
+    ) -> None:
+        self.probe_folder, self.folder = probe_folder, WatchFolder(probe_folder.parent)
+        self._command, self._options, self._printer = command, options, printer
         self.recording = Recording(self.probe_folder)
         # Is called once an earlier run in the folder has been continued or set aside
         self.on_folder_taken: Callable[[], None] = lambda: None
@@ -113,11 +102,13 @@ class Watcher:
             old = judge.watched
             same = (old.optimizer.number, old.optimizer.weights) == (optimizer.number, optimizer.weights)
             if same and old.first < optimizer.start:
-                judge.watched = WatchedTrace.continuing(optimizer, old.trace(), old.resumed_at)
+                judge.watched = WatchedTrace.continuing(optimizer, old.trace(), old.resumed_at, old.phases)
                 return
         watched = WatchedTrace(optimizer)
         if spec := self._earlier_spec(optimizer):
-            watched = WatchedTrace.continuing(optimizer, self._earlier.pop(spec), spec.resumed_at)
+            watched = WatchedTrace.continuing(
+                optimizer, self._earlier.pop(spec), spec.resumed_at, spec.phases
+            )
         self._judges.append(Judge(watched, self.recording, self._options, self._printer))
         if len(self._judges) > MAX_TRACES:
             self._printer.say_once(f"The program has over {MAX_TRACES} optimizers. The others are left out.")
@@ -191,13 +182,13 @@ class Watcher:
                 ended = judge.has_ended(exited)
                 whose = optimizer.number, optimizer.kind, optimizer.schedulers, optimizer.weights
                 state = judge.length(ended), ended, watched.resumed_at, list(map(astuple, findings))
-                specs.append(TraceSpec(name, *whose, *state))
+                specs.append(TraceSpec(name, *whose, *state, watched.phases))
             spec = WatchSpec(self._command, self._options.expect, self._options.ignore, specs, summary)
             if spec != self._spec:
                 self.folder.write_spec(spec)
                 self._spec = spec
 
-    def finish(self, outcome: Outcome, write: bool = True) -> Check | None:
+    def finish(self, outcome: WatchOutcome, write: bool = True) -> Check | None:
         """Judges the whole run, and completes the folder. Returns None if there was no update."""
         deadline = time.monotonic() + LOOK_AHEAD_SECONDS * (outcome.status == "done")
         self._read()
@@ -234,7 +225,7 @@ class Watcher:
         return found
 
     def _write_results(
-        self, outcome: Outcome, exited: bool, observed: list[list[Finding]], found: Check
+        self, outcome: WatchOutcome, exited: bool, observed: list[list[Finding]], found: Check
     ) -> None:
         main = self.judges[0]
         log = self.folder.with_metrics(found.log)
