@@ -16,7 +16,7 @@ from lrexp.store.records import JobSpec, Result
 from lrexp.store.run_folder import RunFolder
 from lrexp.store.sweep_folder import LaunchSpec
 from lrexp.sweeps.metric import Metric
-from lrexp.sweeps.rounds import Start, run_rounds
+from lrexp.sweeps.rounds import SearchStart, rounds_of
 from lrexp.sweeps.search import index_of
 from lrexp.sweeps.sweep import JobRecord, Sweep
 from lrexp.sweeps.verdict import judge
@@ -53,7 +53,7 @@ class Simulation:
         decades = math.log10(peak / self.best[schedule])
         return 0.15 * decades**2 * (3 if decades > 0 else 1)
 
-    def run(self, jobs: Sequence[Sequence[str]]) -> Sweep:
+    def run(self, jobs: Sequence[Sequence[str]]) -> None:
         self.rounds.append(len(jobs))
         for overrides in jobs:
             name, lr, number = (each.partition("=")[2] for each in overrides)
@@ -64,13 +64,13 @@ class Simulation:
             spec = JobSpec([], list(overrides), {"schedule": name}, {"lr": peak, "seed": seed}, "id")
             result = Result("done", 1, {"val_loss": 2 * math.exp(min(log, 3))})
             self.sweep.jobs.append(JobRecord(str(len(self.sweep.jobs)), RunFolder(Path()), spec, result, []))
-        return self.sweep
 
     def outcome(self, slots: int) -> tuple[float, bool, float]:
         """The pick's excess loss, whether schedules were told apart, and the time over that of full slots."""
         if slots:
-            starts = [Start([f"schedule={name}"], 3e-3, range(100)) for name in self.best]
-            run_rounds(self.sweep, starts, self.run, slots, note=lambda line: None)
+            starts = [SearchStart([f"schedule={name}"], 3e-3, range(100)) for name in self.best]
+            for jobs in rounds_of(lambda: self.sweep, starts, slots, note=lambda line: None):
+                self.run(jobs)
         else:
             cells = ((name, lr, seed) for name in self.best for lr in GRID for seed in range(3))
             self.run([[f"schedule={name}", f"lr={lr}", f"seed={seed}"] for name, lr, seed in cells])

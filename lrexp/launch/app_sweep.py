@@ -28,7 +28,7 @@ from lrexp.store.commands import key_of, shown_path
 from lrexp.store.locks import locked
 from lrexp.store.records import JobSpec
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep
-from lrexp.sweeps.rounds import Start, run_search
+from lrexp.sweeps.rounds import SearchStart, search_rounds
 from lrexp.sweeps.summary import as_text
 from lrexp.sweeps.sweep import read_sweeps
 from lrexp.training.config import LEAST_TRIALS, MAX_SEED
@@ -104,7 +104,8 @@ class AppSearch:
         """Runs the search in the locked folder. Returns True if some job has failed."""
         families = grid(self.shared)
         starts = [
-            Start(masked(each), self._peak(self._compose(each)), self.seeds, exact=True) for each in families
+            SearchStart(masked(each), self._peak(self._compose(each)), self.seeds, exact=True)
+            for each in families
         ]
         slots = self._earlier_slots() or launcher_slots(self.config.hydra.launcher) or 1
         recorded = RecordedApp(self.app, self.records.folder)
@@ -118,7 +119,8 @@ class AppSearch:
             if (as_it_is := self._as_it_is(families)) is not None:
                 self._run_round([masked(as_it_is)])
                 self.records.compare_with_earlier()
-            run_search(self.path, starts, self._run_round, slots, terminal.note, self.peak_key)
+            for jobs in search_rounds(self.path, starts, slots, terminal.note, self.peak_key):
+                self._run_round(jobs)
         finally:
             if (sweep := read_sweeps([self.path])).jobs:
                 write_sweep_results(sweep, self.path)

@@ -23,7 +23,7 @@ from lrexp.launch.program_sweep import ProgramSweep
 from lrexp.launch.workers import launcher_slots
 from lrexp.store.commands import key_of
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep
-from lrexp.sweeps.rounds import Start, run_search
+from lrexp.sweeps.rounds import SearchStart, search_rounds
 from lrexp.training.config import MAX_SEED, RunConfig
 
 
@@ -80,7 +80,8 @@ def run_sweep(launch: Any, config: DictConfig, arguments: Sequence[str], batches
             return
         starts = [_start(job, spec, program.peak(job), job.config.cfg.seed) for job in of_program]
     slots = launcher_slots(config.hydra.launcher) or len(jobs[0].slots())
-    run_search(path, starts, program.run_round if program else batches.run, slots, terminal.note)
+    for round_ in search_rounds(path, starts, slots, terminal.note):
+        (program.run_round if program else batches.run)(round_)
 
 
 def _first_trial(job: Job, spec: LaunchSpec) -> tuple[float, int]:
@@ -100,10 +101,10 @@ def _first_trial(job: Job, spec: LaunchSpec) -> tuple[float, int]:
     return lr, seed
 
 
-def _start(job: Job, spec: LaunchSpec, lr: float, seed: int) -> Start:
+def _start(job: Job, spec: LaunchSpec, lr: float, seed: int) -> SearchStart:
     seeds = spec.seeds or range(seed, max(seed, MAX_SEED) + 1)
     floor = values.non_negative("schedule.min_lr", OmegaConf.select(job.config.cfg, "schedule.min_lr") or 0)
-    return Start([each for each in job.spec.overrides if key_of(each) != "seed"], lr, seeds, floor)
+    return SearchStart([each for each in job.spec.overrides if key_of(each) != "seed"], lr, seeds, floor)
 
 
 def _family(job: Job, spec: LaunchSpec) -> str:

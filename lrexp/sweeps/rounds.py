@@ -1,6 +1,6 @@
-"""Runs the search of `lr=auto` in rounds: each round's results decide the jobs of the next."""
+"""The search of `lr=auto`, in rounds: each round's results decide the jobs of the next."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
 from pathlib import Path
@@ -18,7 +18,7 @@ ROUND_SIZE = 4
 
 
 @dataclass(frozen=True)
-class Start:
+class SearchStart:
     """Where the search of one family begins.
 
     Args:
@@ -55,21 +55,22 @@ class _Progress:
         return next(family for family, job in jobs if _has_overrides(job, self.swept))
 
 
-def run_search(
+def search_rounds(
     path: Path,
-    starts: Sequence[Start],
-    run: Callable[[list[list[str]]], object],
+    starts: Sequence[SearchStart],
     slots: int = 1,
     note: Callable[[str], object] = print,
     peak_key: str = "lr",
     seed_key: str | None = "seed",
-) -> bool:
-    """Runs the search of the sweep in `path`. Returns False if it paused, because a job did not end.
+) -> Iterator[list[list[str]]]:
+    """Yields the overrides of each round's jobs, for the search of the sweep in `path`.
+
+    Run a round's jobs, numbered on from those before, and then take the next round. The rounds end early if a
+    job has not ended. Only a search that is complete writes its size to `sweep.json`.
 
     Args:
         path: The sweep's folder. Jobs that are there already are those of a program as it is.
         starts: One for each family.
-        run: Runs a job for each list of overrides, numbered on from those before.
         slots: The jobs that run at once. A resumed search keeps its own, to ask for the same jobs.
         note: Prints a line of progress.
         peak_key, seed_key: The keys of the two overrides that the search adds.
@@ -78,27 +79,21 @@ def run_search(
     if spec.earlier and is_sweep(Path(spec.earlier)):
         slots = LaunchSpec.read(Path(spec.earlier)).slots
     replace(spec, slots=slots, peak_key=peak_key).write(path)
-
-    def run_and_read(jobs: list[list[str]]) -> Sweep:
-        run(jobs)
-        return read_sweeps([path])
-
-    size = run_rounds(read_sweeps([path]), starts, run_and_read, slots, note, peak_key, seed_key)
+    size = yield from rounds_of(lambda: read_sweeps([path]), starts, slots, note, peak_key, seed_key)
     if size is not None:
         replace(LaunchSpec.read(path), size=size).write(path)
-    return size is not None
 
 
-def run_rounds(
-    sweep: Sweep,
-    starts: Sequence[Start],
-    run: Callable[[list[list[str]]], Sweep],
+def rounds_of(
+    read: Callable[[], Sweep],
+    starts: Sequence[SearchStart],
     slots: int = 1,
     note: Callable[[str], object] = print,
     peak_key: str = "lr",
     seed_key: str | None = "seed",
-) -> int | None:
-    """`run_search` without files: `run` returns the sweep so far. Returns its size, or None if it paused."""
+) -> Generator[list[list[str]], None, int | None]:
+    """`search_rounds` without files: `read` gives the sweep so far. Returns its size, or None if cut off."""
+    sweep = read()
     (spec,) = sweep.launches
     assert spec.trials is not None
     families = [
@@ -127,7 +122,8 @@ def run_rounds(
         note(f"Round {number}: {name_jobs(range(len(sweep.jobs), size))}")
         for family in filter(lambda each: each.trials, families):
             note(f"  {family.label}{_in_words(family.trials, peak_key)}")
-        sweep = run(jobs)
+        yield jobs
+        sweep = read()
         if len(sweep.jobs) < size or any(job.result.status in ("stopped", "dry_run") for job in sweep.jobs):
             return None
         ranking = Ranking(settings_of(sweep), sweep.metric)

@@ -14,7 +14,7 @@ from lrexp.store.records import JobSpec, Result
 from lrexp.store.run_folder import RunFolder
 from lrexp.store.sweep_folder import LaunchSpec
 from lrexp.sweeps.metric import Metric
-from lrexp.sweeps.rounds import Start, run_rounds
+from lrexp.sweeps.rounds import SearchStart, rounds_of
 from lrexp.sweeps.search import index_of, peak_at
 from lrexp.sweeps.studentized_range import critical_range
 from lrexp.sweeps.sweep import JobRecord, Sweep
@@ -43,14 +43,17 @@ def search(score, schedules=("cosine",), trials=12, seeds=None, metric="val_loss
             spec = replace(spec, untrained={"val_loss": UNTRAINED}, current=current)
             result = Result(found) if isinstance(found, str) else Result("done", 9, {metric: found})
             sweep.jobs.append(JobRecord(str(spec.job), RunFolder(Path("none")), spec, result, []))
-        return sweep
 
     if "as_it_is" in more:
         run([["schedule=own", f"lr={more['as_it_is']}", "seed=0"]])
     start = more.get("as_it_is", 3e-3)
-    starts = [Start([f"schedule={name}"], start, seeds or range(100), floor) for name in schedules]
-    size = run_rounds(sweep, starts, run, more.get("slots", 1), note=lambda line: None)
-    return replace(sweep, launches=[replace(launch, size=size)])
+    starts = [SearchStart([f"schedule={name}"], start, seeds or range(100), floor) for name in schedules]
+    rounds = rounds_of(lambda: sweep, starts, more.get("slots", 1), note=lambda line: None)
+    try:
+        while True:
+            run(next(rounds))
+    except StopIteration as end:
+        return replace(sweep, launches=[replace(launch, size=end.value)])
 
 
 def bowl(best=0.02, noise=0.003, seed_effect=0.0, worse=None, steepness=0.15, random=None):
