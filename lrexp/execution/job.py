@@ -36,7 +36,8 @@ class Job(ABC):
     resumed_sweep: ResumedSweep | None = None
     # Where the command was typed, which a job leaves under `hydra.job.chdir`
     cwd: Path = field(default_factory=Path.cwd)
-    # Calls a function within the working directory, environment and logging that the launcher gives this job
+    # Calls a function within the job's working directory, environment and logging. The launcher sets it to
+    # `_within_hydra` of `launch/launcher.py`. It is no context manager, as Hydra's `run_job` takes a function.
     within: Callable[[Callable[[], None]], object] = lambda action: action()
     # True if those differ from job to job, or the config refers to them
     has_own_context: bool = False

@@ -152,6 +152,29 @@ def families(jobs: Iterable[Facts]) -> list[list[Facts]]:
     return _grouped(jobs, key)
 
 
+def stacking_order(jobs: Sequence[Facts]) -> list[int]:
+    """The jobs' numbers, in the order in which to fill stacks when not all fit into memory at once.
+
+    Jobs with the same second beta are adjacent. Among them, so are those with the same seed if the task draws
+    random numbers, and then those with the same length.
+    """
+
+    def second_beta(job: Facts) -> str:
+        betas = job.settings.get("optimizer.betas")
+        return repr(betas[1:2] if isinstance(betas, list | tuple) else None)
+
+    def seed(job: Facts) -> str:
+        return repr(job.settings.get("seed") if job.draws_random else None)
+
+    def length(job: Facts) -> str:
+        return repr([job.settings.get(key) for key in LENGTHS])
+
+    groups = [list(jobs)]
+    for key in (second_beta, seed, length):
+        groups = [part for group in groups for part in _grouped(group, key)]
+    return [job.number for group in groups for job in group]
+
+
 def _sources(family: Sequence[Facts]) -> dict[int, tuple[int, int]]:
     """For each job that branches, the earlier job with which it has the most steps in common, and those."""
     traced = [(job.number, job.updates) for job in family if job.updates is not None]

@@ -72,11 +72,15 @@ def _reuse(jobs: Sequence[Job], slots: Sequence[Slot]) -> list[Job]:
     numbers = _plan(jobs).jobs("reused")
     reused = [job for job in jobs if job.number in numbers]
     for job in reused:
-        assert job.facts.finished is not None
-        job.copy_results(RunFolder(job.facts.finished))
+        _copy_finished(job)
     if reused:
         terminal.note(f"Finished already: {job_numbers(reused)}.")
     return [job for job in jobs if job.number not in numbers]
+
+
+def _copy_finished(job: Job) -> None:
+    assert job.facts.finished is not None
+    job.copy_results(RunFolder(job.facts.finished))
 
 
 def _find_finished(jobs: Sequence[Job], slot: Slot, stopping: Stopping) -> None:
@@ -92,6 +96,7 @@ def _run_stacks(jobs: Sequence[Job], slots: Sequence[Slot]) -> list[Job]:
     for job in jobs:
         if (decision := plan.decisions[job.number]).way != "stacked":
             job.facts = replace(job.facts, not_stackable=decision.reason)
+    # Until a task is built, its `cores` is 1, so each round has one stack. `queue.py` splits it for the cores.
     groups = [[tasks[number] for number in group] for (group,) in plan.rounds]
     _apart(_train_stacks, groups, slots)
     return [job for job in jobs if job.facts.not_stackable]
@@ -195,8 +200,10 @@ def _run_in_sweep(job: Job, slot: Slot, stopping: Stopping) -> None:
     try:
         with job_locked(job.folder, job.spec):
             job.reset_folder()
-            if old := _finished_run(job):
-                job.copy_results(old)
+            old = _finished_run(job)
+            job.facts = replace(job.facts, finished=old.path if old else None)
+            if _plan([job]).jobs("reused"):
+                _copy_finished(job)
             else:
                 job.run(slot, stopping)
     except Exception as error:

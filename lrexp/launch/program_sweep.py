@@ -1,4 +1,7 @@
-"""What a sweep of a program does before its other jobs: it runs the program as it is."""
+"""What a sweep of a program does before its other jobs: it runs the program as it is.
+
+The later jobs' overrides depend on that result, so Hydra composes and launches them in several batches.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from lrexp.errors import SchedulerFailed
 from lrexp.execution import terminal
 from lrexp.execution.job import job_numbers
-from lrexp.execution.plan import LENGTHS, Plan, make_plan
+from lrexp.execution.plan import Plan, make_plan, stacking_order
 from lrexp.execution.pool import ProcessEnded, Stopping, Work, run_in_slots
 from lrexp.execution.slots import Slot
 from lrexp.execution.stacked.built_tasks import BuiltTasks
@@ -52,16 +52,6 @@ def run_stacked(jobs: Sequence[TaskJob], stopping: Stopping) -> None:
     """Trains the jobs in stacks. Those that have to run one by one get the fact `not_stackable`."""
     with without_dynamo():
         _Queue(list(jobs), stopping).run()
-
-
-def _like_jobs_together(jobs: Sequence[TaskJob], levels: Sequence[Sequence[str]]) -> list[TaskJob]:
-    """The jobs, grouped by each level's keys in turn, so that a long sweep is not cut between like jobs."""
-    if not levels:
-        return list(jobs)
-    alike: dict[str, list[TaskJob]] = defaultdict(list)
-    for job in jobs:
-        alike[repr(list(map(job.spec.value, levels[0])))].append(job)
-    return [job for group in alike.values() for job in _like_jobs_together(group, levels[1:])]
 
 
 @dataclass
@@ -105,8 +95,8 @@ class _Queue:
             if is_large:
                 learn_updates(self.waiting, {self.waiting[0].number: state})
             self._plan(self.waiting)
-            levels = ["optimizer.betas.1"], ["seed"] if probed.draws_random else [], LENGTHS
-            self.waiting = _like_jobs_together(self.waiting, levels)
+            by_number = {job.number: job for job in self.waiting}
+            self.waiting = [by_number[each] for each in stacking_order([job.facts for job in self.waiting])]
 
     def _train(self, jobs: Sequence[TaskJob]) -> None:
         cache, tasks = jobs[0].config.new_cache(), BuiltTasks()
