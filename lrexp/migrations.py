@@ -130,6 +130,15 @@ def with_current_targets(config: Any) -> Any:
     return new
 
 
+def checkpoint(stored: Mapping[str, Any]) -> Fields:
+    """A checkpoint, with the fields that these releases did not write.
+
+    They kept frozen weights in `model`, and saved no hidden state. Which of it is `unsaved` is unknown: None.
+    """
+    hidden: Fields = {"values": {}, "unsaved": None, "lost": []}
+    return {"frozen": {}, "hidden": hidden, "training_weights": {}, "objective": {}, **stored}
+
+
 def pickled_scheduler(stored: Mapping[str, Any]) -> Fields:
     """What a pickle holds of one of `lrexp.schedulers`, as `CurveScheduler.__getstate__` gives it today."""
     if "_peaks" not in stored:

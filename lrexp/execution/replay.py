@@ -56,7 +56,7 @@ def why_stale(job: StoredJob, is_continued: bool, replayed: int) -> str | None:
     `replayed` is the number of updates that a job like this one has repeated, which need no second replay.
     An error of the task's is raised.
     """
-    hidden = job.point.checkpoint.get("hidden") if job.point else None
+    hidden = job.point.checkpoint["hidden"] if job.point else None
     if is_continued and hidden and hidden["lost"]:
         return f"{hidden['lost'][0]} changes in training, and a checkpoint cannot hold it. {WAY_OUT}"
     builds = _Builds(job)
@@ -186,9 +186,9 @@ def _other_losses(job: StoredJob, builds: _Builds, is_continued: bool) -> str | 
             return f"the loss depends on state in a worker or in compiled code, which is not saved. {WAY_OUT}"
         step = len(losses) - 1
         return f"{CHANGED}: the loss at step {step} was {stored[step]:.6g}, and is now {losses[step]:.6g}"
-    # An older checkpoint has none of the hidden state.
-    unsaved = tuple(checkpoint["hidden"]["unsaved"]) if "hidden" in checkpoint else None
-    if is_continued and path and unsaved != ():
+    # None stands for all the hidden state.
+    unsaved = checkpoint["hidden"]["unsaved"] if checkpoint else None
+    if is_continued and path and unsaved != []:
         # A task may fail where only a part of its state is put back.
         with suppress(Exception), builds.started(None) as trainer:
             if _replay(job, trainer, losses, unsaved)[1]:

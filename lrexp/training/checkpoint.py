@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.optim import Optimizer
 
-from lrexp import formats
+from lrexp import formats, migrations
 from lrexp.errors import InputError
 from lrexp.files import replacing
 from lrexp.stepping.scheduler import CurveScheduler
@@ -157,13 +157,12 @@ def _load(path: Path) -> Checkpoint:
     fields = formats.CHECKPOINT.upgrade(checkpoint) if formats.CHECKPOINT.reads(found) else {}
     if not all(isinstance(fields.get(name, ...), kind) for name, kind in FIELDS.items()):
         raise refusal("it is not an lrexp checkpoint")
-    return fields
+    return migrations.checkpoint(fields)
 
 
 def mismatch(checkpoint: Checkpoint, state: TrainState) -> str | None:
     """How the model or the optimizer differs from the one that was saved. None if it does not."""
-    # Older checkpoints hold the frozen weights themselves.
-    frozen = checkpoint.get("frozen", {})
+    frozen = checkpoint["frozen"]
     if cause := other_base(frozen, state.model, state.prepared.frozen):
         return cause
     old = checkpoint["model"]
@@ -211,7 +210,7 @@ def loads_scheduler(checkpoint: Checkpoint, state: TrainState) -> bool:
 def restore_weights(checkpoint: Checkpoint, state: TrainState) -> None:
     """Restores the model, the optimizer and the random generators. Call `restore_progress` first."""
     set_mode(state.optimizer, training=False)  # the mode that it was saved in
-    state.model.load_state_dict(checkpoint["model"], strict=not checkpoint.get("frozen"))
+    state.model.load_state_dict(checkpoint["model"], strict=not checkpoint["frozen"])
     for name, buffer in _other_buffers(state).items():
         if name in checkpoint["buffers"] and checkpoint["buffers"][name].shape == buffer.shape:
             buffer.detach().copy_(checkpoint["buffers"][name])
@@ -219,8 +218,8 @@ def restore_weights(checkpoint: Checkpoint, state: TrainState) -> None:
     set_mode(state.optimizer, training=True)
     # Under another momentum the saved training weights would stand for other eval weights.
     if momenta(checkpoint["optimizer"]["param_groups"]) == momenta(state.optimizer.param_groups):
-        copy_into(state.model, checkpoint.get("training_weights", {}))
-    state.prepared.objective.load_state_dict(checkpoint.get("objective", {}))
+        copy_into(state.model, checkpoint["training_weights"])
+    state.prepared.objective.load_state_dict(checkpoint["objective"])
     if state.scaler is not None and checkpoint["scaler"]:
         state.scaler.load_state_dict(checkpoint["scaler"])
     randomness.restore(checkpoint["random"], state.device)

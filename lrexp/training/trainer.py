@@ -121,7 +121,7 @@ class Trainer:
             # An iterable dataset is read again from its start, which brings its state along.
             with suppress(Exception):  # of an object that answers for its own attributes
                 self.hidden = HiddenState(state, without=("train",) if is_iterable(state.task.train) else ())
-        if self.hidden is not None and resumed is not None and "hidden" in resumed.checkpoint:
+        if self.hidden is not None and resumed is not None:
             self.hidden.load_state_dict(resumed.checkpoint["hidden"])
 
     def start(self, has_hidden_state: bool = True) -> None:

@@ -135,9 +135,7 @@ class _Queue:
                 _learn(job, signature=key, on_cpu=state.device.type == "cpu")
                 try:
                     require_plain_scheduler(job, state)
-                    if trainer.resume_point and trainer.resume_point.checkpoint.get("hidden", {}).get(
-                        "values"
-                    ):
+                    if trainer.resume_point and trainer.resume_point.checkpoint["hidden"]["values"]:
                         raise KeepsState("its checkpoint holds state that is no parameter or buffer")
                 except (KeepsState, SchedulerFailed) as error:
                     self._leave_out([job], str(error))
