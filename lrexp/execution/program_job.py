@@ -12,7 +12,6 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lrexp.analysis.compare import Comparison, compare
 from lrexp.curves.durations import RunLength
 from lrexp.errors import InputError, WriteError
 from lrexp.execution import terminal
@@ -30,7 +29,6 @@ from lrexp.store.commands import key_of, shown_path
 from lrexp.store.program_record import ProgramRecord, Reference
 from lrexp.store.records import Baseline, JobSpec, Notes
 from lrexp.store.run_folder import COMPARISON, PROGRAM, TRACE, RunFolder
-from lrexp.trace import Trace
 from lrexp.training.interrupts import deferred_signals
 
 if TYPE_CHECKING:
@@ -223,7 +221,7 @@ class ProgramJob(Job):
         if folder == self.folder and reference and (trace := outcome.trace) is not None:
             length = RunLength(reference.updates, self.config.run_config().steps_per_epoch)
             baselines = self._baselines(spec.value("lr"), length, with_current=False)
-            folder.write_baselines([_compared(trace, each) for each in baselines])
+            folder.write_baselines([each.compared_with(trace) for each in baselines])
         return outcome
 
     def _run_with_rates(self, reference: Reference, env: Mapping[str, str], stopping: Stopping) -> Outcome:
@@ -341,7 +339,7 @@ class ProgramJob(Job):
         if (trace := outcome.trace) is not None:
             epochs = trace.steps // (self.config.run_config().steps_per_epoch or len(trace.steps))
             folder.write_trace(trace, epochs, None)
-            folder.write_baselines([_compared(trace, each) for each in baselines])
+            folder.write_baselines([each.compared_with(trace) for each in baselines])
         folder.write_notes(notes)
         folder.write_result(outcome.result)
 
@@ -365,15 +363,6 @@ class ProgramJob(Job):
         folder = self.folder
         if self.spec.job is None and folder.has(PROGRAM) and not folder.has(COMPARISON):
             print(describe(folder.result(), self.spec))
-
-
-def _compared(trace: Trace, baseline: Baseline) -> Baseline:
-    if baseline.trace is None:
-        return baseline
-    try:
-        return replace(baseline, comparison=compare(trace, baseline.trace))
-    except InputError as error:
-        return replace(baseline, trace=None, comparison=Comparison(match=False, error=str(error)))
 
 
 def _set_aside(path: Path) -> None:

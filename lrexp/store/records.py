@@ -1,11 +1,12 @@
 """What a run's JSON files hold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from lrexp import migrations
-from lrexp.analysis.compare import Comparison
+from lrexp.analysis.compare import Comparison, compare
+from lrexp.errors import InputError
 from lrexp.store.commands import command_line, key_of, shell_word
 from lrexp.trace import Trace
 
@@ -192,3 +193,25 @@ class Baseline:
     skipped: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     comparison: Comparison = field(default_factory=lambda: Comparison(match=False))
+
+    def compared_with(self, trace: Trace) -> "Baseline":
+        """The baseline, with its comparison to a run's trace and notes on what that left out."""
+        other = self.trace
+        if other is None:
+            return self
+        try:
+            comparison = compare(trace, other, partial=True)
+        except InputError as error:
+            return replace(self, trace=None, comparison=Comparison(match=False, error=str(error)))
+        notes = list(self.notes)
+        if not other.whole:
+            notes.append(
+                f"Its trace has only {len(other.steps):,} of the updates, from step {other.steps[0]:,} "
+                f"to {other.steps[-1]:,}. The comparison is on the steps that both have."
+            )
+        if len(other.rates) != len(trace.rates):
+            notes.append(
+                f"It has {len(other.rates)} parameter groups and this run has {len(trace.rates)}. "
+                "The comparison is on those that both have."
+            )
+        return replace(self, notes=tuple(notes), comparison=comparison)

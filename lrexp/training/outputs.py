@@ -6,11 +6,9 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from lrexp.analysis.compare import Comparison, compare
 from lrexp.analysis.outline import outline
 from lrexp.analysis.range_test import Suggestion, suggest_rate
 from lrexp.curves.spelling import constructor_call
-from lrexp.errors import InputError
 from lrexp.stepping.tracing import as_trace, is_built_in, step_through, used_rates
 from lrexp.store.commands import command_line, key_of
 from lrexp.store.records import Baseline, JobSpec, Notes, Result
@@ -68,7 +66,7 @@ def _write_trace(
     if len(trace.steps):
         folder.write_trace(trace, _epochs(state, trace.steps), losses)
         folder.write_notes(replace(notes, resumed_at=[resume["step"] for resume in state.history.resumes]))
-        folder.write_baselines([_compared(trace, baseline) for baseline in baselines])
+        folder.write_baselines([baseline.compared_with(trace) for baseline in baselines])
 
 
 def _epochs(state: TrainState, steps: Steps) -> Steps:
@@ -79,29 +77,6 @@ def _epochs(state: TrainState, steps: Steps) -> Steps:
         epochs[start:end] = np.floor(passed + (steps[start:end] - start) / length + 1e-9)
         start, passed = end, passed + (end - start) / length
     return epochs
-
-
-def _compared(trace: Trace, baseline: Baseline) -> Baseline:
-    """The baseline, with its comparison to the run's trace and notes on what that left out."""
-    other = baseline.trace
-    if other is None:
-        return baseline
-    try:
-        comparison = compare(trace, other, partial=True)
-    except InputError as error:
-        return replace(baseline, trace=None, comparison=Comparison(match=False, error=str(error)))
-    notes = list(baseline.notes)
-    if not other.whole:
-        notes.append(
-            f"Its trace has only {len(other.steps):,} of the updates, from step {other.steps[0]:,} "
-            f"to {other.steps[-1]:,}. The comparison is on the steps that both have."
-        )
-    if len(other.rates) != len(trace.rates):
-        notes.append(
-            f"It has {len(other.rates)} parameter groups and this run has {len(trace.rates)}. "
-            "The comparison is on those that both have."
-        )
-    return replace(baseline, notes=tuple(notes), comparison=comparison)
 
 
 def _values_of_lr(state: TrainState, trace: Trace) -> Floats:
