@@ -21,10 +21,10 @@ from lrexp.execution.plan import Facts, make_plan
 from lrexp.execution.pool import Stopping
 from lrexp.execution.slots import Slot
 from lrexp.execution.stacked.cores import usable_cores
-from lrexp.execution.stacked.probe import probe
 from lrexp.execution.stacked.queue import side_by_side
 from lrexp.execution.stacked.sizes import even_share, jobs_at_once
 from lrexp.execution.stacked.stack import MAX_CHUNK, Stack
+from lrexp.execution.stacked.stackable import probe
 from lrexp.tasks.digits import digits
 from lrexp.training import loop
 from lrexp.training.config import RunConfig

@@ -19,9 +19,9 @@ class StackLauncher(Launcher):
         self._sweep = (hydra_context, task_function, config)
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        from lrexp.launch.launcher import run_jobs
+        from lrexp.launch.launcher import launch_jobs
 
-        return run_jobs(*self._sweep, job_overrides, initial_job_idx)
+        return launch_jobs(*self._sweep, job_overrides, initial_job_idx)
 
 
 class StackSweeper(Sweeper):

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from hydra.core.utils import JobReturn, JobStatus, run_job
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.core.utils import run_job as hydra_run_job
 from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict
 
@@ -17,7 +18,7 @@ from lrexp.launch.launch import Launch, record_config
 from lrexp.store.claims import SHARED_FOLDER, job_locked
 
 
-def run_jobs(
+def launch_jobs(
     context: HydraContext, launch: Any, sweep: DictConfig, overrides: Sequence[Sequence[str]], first: int
 ) -> list[JobReturn]:
     """Runs a job for each list of overrides, numbered from `first`. `launch` is Hydra's task function."""
@@ -66,4 +67,4 @@ def _within_hydra(job: Job, composer: Composer, context: HydraContext, action: C
     with open_dict(config):
         config.hydra.job.id, config.hydra.job.num = str(job.number), job.number
     # Reading the value raises the job's error, if it had one.
-    _ = run_job(task_function, config, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value
+    _ = hydra_run_job(task_function, config, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from lrexp.tasks.objective import Batch
+from lrexp.torch_internals import tree_leaves
 from lrexp.training.devices import free_memory, upload
 from lrexp.training.order import Rows
 from lrexp.training.streams import collate_rows

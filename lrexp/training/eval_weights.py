@@ -10,8 +10,8 @@ from itertools import islice
 
 import torch
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
 
+from lrexp.torch_internals import BatchNorm
 from lrexp.training import randomness
 from lrexp.training.loop import autocast
 from lrexp.training.optimizer_modes import has_modes, set_mode
@@ -57,7 +57,7 @@ def _measure_batch_norm(state: TrainState, before: Mapping[str, Tensor]) -> None
     layers = {
         each: each.momentum
         for each in model.modules()
-        if isinstance(each, _BatchNorm) and each.training and each.track_running_stats
+        if isinstance(each, BatchNorm) and each.training and each.track_running_stats
     }
     if not layers or not state.step:
         return

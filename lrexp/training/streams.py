@@ -13,12 +13,12 @@ from numbers import Number
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
 from lrexp.errors import InputError
 from lrexp.tasks.objective import Batch
 from lrexp.tasks.task import is_iterable
+from lrexp.torch_internals import shut_down_workers, tree_leaves
 from lrexp.training import randomness
 from lrexp.training.order import DataPosition, RowOrder
 
@@ -151,13 +151,13 @@ def load(
         multiprocessing_context=multiprocessing.get_all_start_methods()[0] if in_joblib else None,
         generator=torch.Generator(),
     )
-    loading: Any = iter(loader)
+    loading = iter(loader)
     try:
         yield from loading
     finally:
         if workers:
             # Now, and not once an error's traceback lets go of it: Python's exit would wait for the workers.
-            loading._shutdown_workers()
+            shut_down_workers(loading)
 
 
 def _unchanged(batch: Sequence[Any]) -> Sequence[Any]:

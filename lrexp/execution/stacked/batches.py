@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from lrexp.tasks.objective import Batch
+from lrexp.torch_internals import tree_map
 from lrexp.training.order import DataPosition
 from lrexp.training.state import TrainState
 

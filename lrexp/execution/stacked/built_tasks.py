@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from lrexp.execution.stacked.probe import NotStackable
+from lrexp.execution.stacked.stackable import NotStackable
 from lrexp.execution.state_check import KeepsState, StateCheck, constants
 from lrexp.tasks.task import has_plain_pairs
 from lrexp.training.batches import checksum

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.overrides import TorchFunctionMode
 
-from lrexp.execution.stacked.probe import NotStackable
+from lrexp.execution.stacked.stackable import NotStackable
 from lrexp.execution.stacked.weights import StackedWeights
 from lrexp.tasks.task import Task, objective_of
 

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from lrexp.execution.stacked.products import Product, by_numpy, by_torch, numpy_is_quicker
 from lrexp.execution.stacked.weights import StackedWeights
 from lrexp.tasks.objective import is_plain_cross_entropy
+from lrexp.torch_internals import children_by_name, has_own_forward
 from lrexp.training.config import RunConfig
 from lrexp.training.state import TrainState
-from lrexp.training.torch_internals import children_by_name, has_own_forward
 
 aten = torch.ops.aten
 

@@ -20,17 +20,17 @@ from lrexp.execution.pool import ProcessEnded, Stopping, Work, run_in_slots
 from lrexp.execution.slots import Slot
 from lrexp.execution.stacked.built_tasks import BuiltTasks
 from lrexp.execution.stacked.cores import usable_cores
-from lrexp.execution.stacked.probe import batch_at, probe, signature
 from lrexp.execution.stacked.runner import Failure, InitialWeights, run_stack
 from lrexp.execution.stacked.sizes import even_share, jobs_at_once, outgrows_caches
+from lrexp.execution.stacked.stackable import batch_at, probe, signature
 from lrexp.execution.state_check import KeepsState
 from lrexp.execution.task_job import BAD_SET_UP, TaskJob
 from lrexp.execution.tracing import learn_updates, require_plain_scheduler
 from lrexp.store.run_folder import RESULT
+from lrexp.torch_internals import without_dynamo
 from lrexp.training.interrupts import deferred_signals
 from lrexp.training.loop import is_tiny
 from lrexp.training.state import TrainState
-from lrexp.training.torch_internals import without_dynamo
 from lrexp.training.trainer import Trainer
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from lrexp.execution.pool import Stopping
 from lrexp.execution.slots import Slot
 from lrexp.execution.stacked.built_tasks import BuiltTasks
 from lrexp.execution.stacked.followers import Followers, Sources
-from lrexp.execution.stacked.probe import NotStackable, probe
 from lrexp.execution.stacked.stack import MAX_CHUNK, Stack
+from lrexp.execution.stacked.stackable import NotStackable, probe
 from lrexp.execution.state_check import KeepsState
 from lrexp.store.claims import job_locked
 from lrexp.training.batches import checksum

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from lrexp.execution.stacked.probe import NotStackable, shared_settings
+from lrexp.execution.stacked.stackable import NotStackable, shared_settings
 from lrexp.stepping.groups import Group
 from lrexp.stepping.tracing import is_built_in
 from lrexp.trace import Floats

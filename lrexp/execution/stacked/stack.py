@@ -16,8 +16,8 @@ from lrexp.execution.stacked.graphs import GraphedUpdate
 from lrexp.execution.stacked.linear import LinearPass, is_linear_classifier
 from lrexp.execution.stacked.optimizers import StackedAdamW, StackedSGD
 from lrexp.execution.stacked.precision import full_float32
-from lrexp.execution.stacked.probe import DRAWS_RANDOM, NotStackable, StackProbe, probe
 from lrexp.execution.stacked.schedules import step_ahead
+from lrexp.execution.stacked.stackable import DRAWS_RANDOM, NotStackable, StackProbe, probe
 from lrexp.execution.stacked.weights import StackedWeights
 from lrexp.tasks.objective import Batch
 from lrexp.trace import Floats

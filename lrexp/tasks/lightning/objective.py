@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from lrexp.errors import InputError
 from lrexp.stepping.tracing import used_rates
@@ -19,6 +18,7 @@ from lrexp.tasks.lightning.trainer import RunReport, inherits, overrides
 from lrexp.tasks.objective import Objective, Run, autocast_to, checked_loss, eval_mode
 from lrexp.tasks.own_optimizer import OwnOptimizer, OwnSchedule
 from lrexp.tasks.own_setup import RUN_AS_PROGRAM, OwnSetup, draw_seeds
+from lrexp.torch_internals import tree_map_only
 
 TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 # What a torchmetrics object keeps about its calls, besides its `metric_state`

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_leaves
 
 from lrexp.errors import InputError, ScheduleWarning
 from lrexp.tasks.lightning.trainer import RunReport, overrides
 from lrexp.tasks.own_optimizer import OwnOptimizer, Recording, record
 from lrexp.tasks.own_setup import RUN_AS_PROGRAM, follows_metric
+from lrexp.torch_internals import tree_leaves
 
 
 def configure_optimizers(module: Any, trainer: RunReport) -> None:

@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lrexp.torch_internals import writes_to
 from lrexp.training.batches import checksum
-from lrexp.training.torch_internals import writes_to
 
 SCALARS = (type(None), bool, int, float, complex, str, bytes)
 # The value of an attribute, an item or a variable that does not exist

@@ -25,9 +25,9 @@ from torch.optim import Optimizer
 from torch.utils.data import Dataset
 
 from lrexp.tasks.objective import Objective
+from lrexp.torch_internals import OPTIMIZER_NOTES
 from lrexp.training.hidden import places
 from lrexp.training.hidden.places import SCALARS, Origin, Place
-from lrexp.training.torch_internals import OPTIMIZER_NOTES
 
 # Libraries whose objects hold no state of training: Arrow's tables are immutable, and the rest only report
 # or pass messages.

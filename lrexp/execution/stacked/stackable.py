@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.optim import SGD, AdamW
 
 from lrexp.tasks.task import Task
+from lrexp.torch_internals import has_global_hooks, has_gradient_hooks, has_step_hooks, writes_to
 from lrexp.training import randomness
 from lrexp.training.order import DataPosition
 from lrexp.training.state import TrainState
-from lrexp.training.torch_internals import has_global_hooks, has_gradient_hooks, has_step_hooks, writes_to
 
 # What one update shares among its jobs. Their rates, momenta and weight decays are their own.
 SHARED_OPTIMIZER_KEYS = ("eps", "amsgrad", "maximize", "nesterov")

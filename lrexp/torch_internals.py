@@ -1,12 +1,19 @@
-"""What stacks and the check for hidden state need of torch's private attributes and methods."""
+"""What tasks, training and stacks need of torch's private modules, attributes and methods."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.optim import Optimizer
+from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map as tree_map
+from torch.utils._pytree import tree_map_only as tree_map_only
 
+# The base class of every kind of batch norm
+BatchNorm = _BatchNorm
 # torch wraps these to hide them from `torch.compile`, and the wrapper imports `torch._dynamo`.
 HIDDEN_METHODS = ("add_param_group", "state_dict", "load_state_dict")
 # What torch notes on an optimizer for its own warnings and its profiler
@@ -31,6 +38,11 @@ def without_dynamo() -> Iterator[None]:
                 undo.callback(setattr, Optimizer, name, method)
                 setattr(Optimizer, name, method.__wrapped__)
         yield
+
+
+def shut_down_workers(loading: Any) -> None:
+    """Ends the worker processes of a `DataLoader`'s iterator."""
+    loading._shutdown_workers()
 
 
 def writes_to(tensor: Tensor) -> int:
