@@ -27,9 +27,10 @@ OPTIMIZER_NOTES = (
 
 @contextmanager
 def without_dynamo() -> Iterator[None]:
-    """Builds and saves optimizers without loading torch's compiler, which takes half as long as torch itself.
+    """Within the block, building, saving or loading an optimizer does not import `torch._dynamo`.
 
-    The block must not do so from compiled code.
+    That import takes half as long as importing torch. The block removes torch's wrappers from the
+    `HIDDEN_METHODS`, so do not call those from compiled code within it.
     """
     with ExitStack() as undo:
         for name in HIDDEN_METHODS:

@@ -98,7 +98,11 @@ class Plan:
         return sorted(number for number, decision in self.decisions.items() if decision.way in ways)
 
     def steps_from(self, number: int) -> dict[int, int]:
-        """For the job's source, that job's source and so on, the number of steps that it has from there."""
+        """How many of this job's first steps each earlier job trains, by that job's number.
+
+        It follows the chain of sources. If job 2 branches from job 1 at step 80, and job 1 from job 0 at step
+        30, then `steps_from(2)` is `{1: 80, 0: 30}`.
+        """
         found: dict[int, int] = {}
         decision = self.decisions[number]
         while decision.source is not None:
@@ -176,7 +180,10 @@ def stacking_order(jobs: Sequence[Facts]) -> list[int]:
 
 
 def _sources(family: Sequence[Facts]) -> dict[int, tuple[int, int]]:
-    """For each job that branches, the earlier job with which it has the most steps in common, and those."""
+    """Maps a job's number to `(source, steps)`, if it starts with the same updates as an earlier job.
+
+    The source is the earlier job that shares the most updates with it, and `steps` is how many.
+    """
     traced = [(job.number, job.updates) for job in family if job.updates is not None]
     found = {}
     for index, (number, updates) in enumerate(traced[1:], start=1):

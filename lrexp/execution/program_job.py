@@ -45,7 +45,11 @@ Stopping = Callable[[], bool]
 
 @dataclass(eq=False)
 class ProgramJob(Job):
-    """Runs the command: as it is in the first job, and in the others with rates that follow from that."""
+    """A job that runs the command after `--`.
+
+    The first job runs the program unchanged, and records its length and its peak as a `Reference`. Later jobs
+    use that to scale the program's rates, or to replace them with a schedule's.
+    """
 
     config: "ProgramConfig"
     # With its secrets, so it is never stored
@@ -75,7 +79,10 @@ class ProgramJob(Job):
         return old if old is not None and self._is_fresh(old) else None
 
     def _is_fresh(self, old: RunFolder) -> bool:
-        """True if the program is the one that an old job ran: by its files, or by what its first job gave."""
+        """True if the program has not changed since the job in `old` ran.
+
+        Either its files are the same, or running it as it is gave the same outcome then and now.
+        """
         with suppress(InputError):
             record = ProgramRecord.read(old)
             if record.reference is None:

@@ -33,19 +33,19 @@ class Branch:
         return sorted(at for at in stops if 0 < at <= step)
 
     def route(self) -> list[int]:
-        """The stops on the way to the latest snapshot that it can reach."""
+        """The steps of the snapshots to load in turn, to skip as far as the stored ones allow."""
         routes = map(self.stops_until, sorted(self.snapshots, reverse=True))
         return next((stops for stops in routes if self.snapshots.keys() >= set(stops)), [])
 
     def receive(self, snapshot: Snapshot, state: TrainState) -> None:
-        """Takes a snapshot of this state and its validations, and lets go of those that it replaces."""
+        """Stores an earlier job's snapshot and validations, and drops the snapshots no longer needed."""
         self.snapshots[state.step] = snapshot
         self.evaluations |= {each["step"]: each for each in state.history.evaluations}
         if (route := self.route()) and route[-1] == state.step:
             self.snapshots = {step: self.snapshots[step] for step in route}
 
     def restore(self, step: int, state: TrainState) -> None:
-        """Moves the job to one of its stops, with the validations that were due since its last."""
+        """Loads the snapshot of `step` into the state, and adds the validations of the steps skipped."""
         due = (at for at in self.updates.pauses.validations_before(step) if at >= state.step)
         done = {each["step"] for each in state.history.evaluations}
         state.history.evaluations += [self.evaluations[at] for at in due if at not in done]

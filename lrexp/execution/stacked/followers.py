@@ -10,7 +10,11 @@ Sources = Mapping[Trainer, tuple[Trainer, int]]
 
 
 class Followers:
-    """Each follows its source in the plan, until their rates part."""
+    """The stacked jobs whose rates have so far been those of an earlier job, their source in the plan.
+
+    Such a job has no weights of its own in the stack, and copies its source's rates and losses. At the first
+    step where their rates differ, it gets a copy of the source's row.
+    """
 
     def __init__(self, sources: Sources) -> None:
         self._sources = dict(sources)

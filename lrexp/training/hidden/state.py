@@ -48,7 +48,7 @@ class HiddenState:
         return next((name_of(place) for place in self.walk.places if place.has_changed()), None)
 
     def undo(self) -> None:
-        """Puts back what has changed, as far as it can. Of an installed library, that is its generators."""
+        """Resets the changed values that can be set. In installed libraries, only random generators are."""
         for place in self.changed():
             if place.kind == "generator" or not place.origin.in_library:
                 place.undo()
