@@ -37,7 +37,7 @@ class Job(ABC):
     # Where the command was typed, which a job leaves under `hydra.job.chdir`
     cwd: Path = field(default_factory=Path.cwd)
     # Calls a function within the job's working directory, environment and logging. The launcher sets it to
-    # `_within_hydra` of `launch/launcher.py`. It is no context manager, as Hydra's `run_job` takes a function.
+    # `_within_hydra` of `launch/launcher.py`. Hydra offers that context only around a function.
     within: Callable[[Callable[[], None]], object] = lambda action: action()
     # True if those differ from job to job, or the config refers to them
     has_own_context: bool = False

@@ -96,7 +96,7 @@ def _run_stacks(jobs: Sequence[Job], slots: Sequence[Slot]) -> list[Job]:
     for job in jobs:
         if (decision := plan.decisions[job.number]).way != "stacked":
             job.facts = replace(job.facts, not_stackable=decision.reason)
-    # Until a task is built, its `cores` is 1, so each round has one stack. `queue.py` splits it for the cores.
+    # Until a task is built, its `cores` is 1, so each round has one stack. `queue.py` splits it later.
     groups = [[tasks[number] for number in group] for (group,) in plan.rounds]
     _apart(_train_stacks, groups, slots)
     return [job for job in jobs if job.facts.not_stackable]

@@ -5,7 +5,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lrexp.execution.plan import TO_BRANCH, TO_RESUME, TO_REUSE, TO_STACK, Decision, Facts, alike, make_plan
+from lrexp.execution.plan import (
+    TO_BRANCH,
+    TO_RESUME,
+    TO_REUSE,
+    TO_STACK,
+    Decision,
+    Facts,
+    alike,
+    make_plan,
+    stacking_order,
+)
 from lrexp.execution.updates import Updates
 from lrexp.training.pauses import Pauses
 
@@ -93,3 +103,17 @@ def test_jobs_that_draw_random_numbers_are_stacked_by_seed():
 @pytest.mark.parametrize(("decay_from", "expected"), [(80, ["alone", "branched"]), (30, ["stacked"] * 2)])
 def test_large_models_leave_the_stack_where_sharing_saves_more(decay_from, expected):
     assert ways(make_plan([job(n, None, decay_from, size="large") for n in range(2)])) == expected
+
+
+@pytest.mark.parametrize(("draws_random", "order"), [(False, [0, 2, 4, 3, 1]), (True, [0, 4, 3, 2, 1])])
+def test_stacks_are_filled_by_second_beta_then_seed_then_length(draws_random, order):
+    keys = [
+        {},
+        {"optimizer.betas": [0.9, 0.95]},
+        {"seed": 1},
+        {"steps": 50},
+        {"optimizer.betas": [0.8, 0.99]},
+    ]
+    first = {"optimizer.betas": [0.9, 0.99]}
+    jobs = [job(number, first | each, draws_random=draws_random) for number, each in enumerate(keys)]
+    assert stacking_order(jobs) == order
