@@ -23,6 +23,7 @@ from lrexp.programs.outcome import Outcome, judge_run
 from lrexp.programs.placeholders import filled, placeholders
 from lrexp.programs.rates import Driven, Scaled
 from lrexp.programs.running import OUTPUT, run_program
+from lrexp.programs.saved_weights import SavedWeights
 from lrexp.programs.scores import read_scores, shows_divergence
 from lrexp.programs.sources import source_digests, unchanged
 from lrexp.report.wording import outcome as describe
@@ -198,7 +199,7 @@ class ProgramJob(Job):
         self, folder: RunFolder, spec: JobSpec, env: Mapping[str, str], stopping: Stopping
     ) -> Outcome:
         """Runs the program without setting its rates, and records what the other jobs need to know of it."""
-        sources = source_digests(self.command, self.cwd)
+        sources = source_digests(self.command, self.cwd, with_data=True)
         outcome = measured = self._execute(folder, None, env, stopping)
         factor = 1.0
         if outcome.result.status == "diverged" and outcome.was_cut_short and not self.sets_own_rate:
@@ -242,7 +243,7 @@ class ProgramJob(Job):
         elif lr != reference.peak:
             rates = Scaled(lr / reference.peak)
         baselines = self._baselines(lr, length, with_current=self.spec.job is None)
-        sources = source_digests(self.command, self.cwd)
+        sources = source_digests(self.command, self.cwd, with_data=True)
         outcome = self._execute(self.folder, rates, env, stopping)
         if (
             isinstance(rates, Driven)
@@ -314,6 +315,7 @@ class ProgramJob(Job):
         finally:
             stop.set()
             waiter.join()
+        shared = self.folder.path if self.spec.job is None else self.folder.path.parent
         return judge_run(
             ended,
             read_scores(folder.path / OUTPUT, out, keys.metric),
@@ -321,6 +323,7 @@ class ProgramJob(Job):
             diverged=diverged.is_set(),
             reference=self.reference,
             sets_own_rate=self.sets_own_rate,
+            saved=SavedWeights(shared, self.spec.launch),
             output=shown_path(folder.path / OUTPUT, self.cwd),
             last_line=next((line.strip() for line in reversed(last_lines) if line.strip()), ""),
         )

@@ -83,6 +83,8 @@ class Probe:
         # Updates whose rates or whose `found_inf` are still on an accelerator
         self._waiting: list[tuple[Track, list[Any], Any]] = []
         self._waiting_since = 0.0
+        # The first track's updates when a model's state was last read
+        self._read_at = 0
 
     @property
     def writer(self) -> Writer:
@@ -109,6 +111,8 @@ class Probe:
             ]
             self._closure_hooks = self._shield(restore), self._shield(self._set)
             self.patches.listen(torch.optim.Optimizer, "state_dict", self._after_save)
+            if self.settings.get("mark_weights"):
+                self.patches.listen(torch.nn.Module, "state_dict", self._after_model_save)
             scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
             self.patches.listen(scaler, "_maybe_opt_step", self._after_scaled_step, self._before_scaled_step)
         self.reviewer.find_scheduler_classes()
@@ -126,6 +130,7 @@ class Probe:
         if self.active:
             try:
                 self.write_waiting()
+                self._mark_weights()
             except Exception as error:
                 self._fail(error)
         self.disable()
@@ -171,6 +176,24 @@ class Probe:
         self.tracks.of(optimizer, new=True)
         self._plain.clear()
         self.hook()
+
+    def _after_model_save(self, model: Any, args: Any, kwargs: dict[str, Any], _: Any) -> None:
+        if self.tracks.all and not args and "destination" not in kwargs:  # which a module's parent gives it
+            updates, before = self.tracks.all[0].updates, self._read_at
+            self._read_at = updates
+            # A moving average may read the state after every update, and must not wait for the GPU.
+            if updates > before + 1:
+                self._mark_weights()
+
+    def _mark_weights(self) -> None:
+        """Reports the first optimizer's weights, by which lrexp knows a later job that loads them."""
+        if self.settings.get("mark_weights") and self._writer is not None and self.tracks.all:
+            track, mark = self.tracks.all[0], None
+            if track.updates and (optimizer := track.optimizer()) is not None:
+                with suppress(RuntimeError):  # The weights may have been freed.
+                    mark = fingerprint(optimizer)
+            if mark not in (None, track.first_mark):
+                self._writer.event("weights", optimizer=track.number, mark=mark)
 
     def _after_save(self, optimizer: Any, *_: Any) -> None:
         track = self.tracks.of(optimizer).track
@@ -383,6 +406,7 @@ class Probe:
             start=track.start,
             resumed=track.resumed,
             own_rate=own_rate(optimizer),
+            mark=track.first_mark,
         )
         if skipped:
             track.attempts += skipped

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from lrexp.programs.recording import Recording
 from lrexp.programs.running import Ended
+from lrexp.programs.saved_weights import SavedWeights
 from lrexp.programs.scores import Scores
 from lrexp.store.commands import printable
 from lrexp.store.program_record import Reference
@@ -73,6 +74,7 @@ def judge_run(
     diverged: bool,
     reference: Reference | None,
     sets_own_rate: bool,
+    saved: SavedWeights,
     output: Path,
     last_line: str,
 ) -> Outcome:
@@ -89,6 +91,9 @@ def judge_run(
         error = f"The program ended {how}{said}. Its output is in {output}."
     if not ended.stopped or diverged:
         error = error or _why_invalid(ended.recording, reference, sets_own_rate, result.status == "diverged")
+        if not error and saved.has_start_of(ended.recording):
+            error = f"The program started from the weights of another job's checkpoint. {OWN_FOLDER}"
+    saved.add(ended.recording)
     if error:
         result = replace(result, status="failed", error=error)
     return Outcome(result, scores.names, ended.recording, ended.stopped or ended.status != 0)

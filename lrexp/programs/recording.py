@@ -83,6 +83,9 @@ class OptimizerRates:
     length: int | None = None
     # Its updates when its state was last saved
     saved_at: int | None = None
+    # Fingerprints of its weights: before its first update, and when the model was saved or the program ended
+    first_mark: str | None = None
+    saved_marks: list[str] = field(default_factory=list)
     # The probe's evidence for `never-stepped`: certain, or if the run ends so
     unstepped: Event | None = None
     idle: Event | None = None
@@ -186,7 +189,7 @@ class Process:
             )
             optimizer = self.optimizers.setdefault(new.number, new)
             optimizer.kind, optimizer.weights, optimizer.own_rate = new.kind, new.weights, event["own_rate"]
-            optimizer.idle = None
+            optimizer.idle, optimizer.first_mark = None, event.get("mark")
         else:
             self._apply_to(self.optimizers[event["optimizer"]], name, event)
 
@@ -200,6 +203,8 @@ class Process:
                 optimizer.skips += [optimizer.start + event["after"] + len(optimizer.skips)] * event["count"]
             case "saved":
                 optimizer.saved_at = event["updates"]
+            case "weights":
+                optimizer.saved_marks.append(event["mark"])
             case "unstepped":
                 optimizer.unstepped = event
             case "idle":

@@ -204,7 +204,7 @@ def run_program(
     """
     from lrexp.programs.recording import Recording
 
-    place, stopped = prepare_probe(folder, rates), False
+    place, stopped = prepare_probe(folder, rates, mark_weights=True), False
     try:
         (folder / OUTPUT).unlink(missing_ok=True)
         program = RunningProgram(

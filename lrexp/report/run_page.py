@@ -9,6 +9,7 @@ from lrexp.report.figures import as_png
 from lrexp.report.loss_plots import loss_plots, range_plots
 from lrexp.report.pages import write_page
 from lrexp.report.preview import preview
+from lrexp.report.printed_losses import printed_losses
 from lrexp.report.run_plots import close_ups, comparison_plots, resume_marks
 from lrexp.report.series import validation_curve
 from lrexp.report.wording import folds_baselines, outcome, suggestion, task_name
@@ -26,7 +27,8 @@ def write_run_report(folder: RunFolder) -> Path:
     compared = comparison_plots(label, trace, baselines, GAPS_TITLE, marks)
     rates = comparison_plots(label, trace, [], GAPS_TITLE, marks) if folds else compared
     training = Series(trace.steps, table.losses) if np.isfinite(table.losses).any() else None
-    losses = loss_plots(training, validation_curve(notes), rates[0][0], marks)
+    curves = printed_losses(folder, trace) if spec.program else (training, validation_curve(notes))
+    losses = loss_plots(*curves, rates[0][0], marks)
     by_rate = range_plots(trace, table.losses, result.extras.get("suggested_lr")) if spec.range_test else []
     with replacing(folder.path / PLOT, binary=True) as file:
         file.write(as_png(rates))

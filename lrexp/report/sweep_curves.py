@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lrexp.report.charts import Axis, Chart, DataLine, Plot, Style
+from lrexp.report.printed_losses import printed_losses
 from lrexp.report.series import finite_part, highest_rates, moving_average, validation_curve
 from lrexp.sweeps.logged.metrics import training_loss, validation_loss
 from lrexp.sweeps.sweep import JobRecord
@@ -40,6 +41,8 @@ def read_curves(job: JobRecord) -> Curves:
     else:
         table, validation = job.folder.table(), validation_curve(job.folder.notes())
         trace, unit, training = table.trace, "step", Series(table.trace.steps, table.losses)
+        if job.spec.program:
+            training, validation = printed_losses(job.folder, table.trace)
     series = {} if trace is None else {RATE: highest_rates(trace)}
     if (training := finite_part(training)) is not None:
         series[TRAINING] = Series(training.steps, moving_average(training.values))

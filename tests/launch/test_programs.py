@@ -12,6 +12,9 @@ import psutil
 import pytest
 from pytest import approx
 
+from lrexp.report.run_page import write_run_report
+from lrexp.report.sweep_results import write_sweep_report
+
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 # The best rate is 0.03. Each start is recorded in starts.jsonl.
@@ -145,6 +148,21 @@ def test_resuming_keeps_finished_jobs_unless_the_program_now_gives_other_results
     assert changed.json("verdict.json")["best"] == {"lr": 0.3}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "words"), [("data/best.csv", ()), ("data/a/best", ("data=data",))])
+def test_resuming_runs_again_after_the_data_has_changed(program, starts, tmp_path, name, words):
+    (file := tmp_path / name).parent.mkdir(parents=True)
+    file.write_text("0.03")
+    call = program(BOWL.replace("0.03", f"float(open({name!r}).read())") + PRINT, "lr={lr}", *words)
+    (tmp_path / "sweep-log.txt").write_text("")
+    first = call("-m", "lr=0.03,0.3")
+    (tmp_path / "sweep-log.txt").write_text("lrexp's output")
+    same = call(f"resume={first.path}")
+    assert len(starts()) == 2
+    file.write_text("0.3")
+    assert call(f"resume={same.path}").json("verdict.json")["best"] == {"lr": 0.3}
+
+
 def test_resuming_takes_the_same_command_and_no_file_holds_its_secret(program, run, starts):
     first = program(BOWL + PRINT, "lr={lr}", "api_key=hunter2hunter2")("-m", "lr=0.01,0.03")
     assert starts()[1]["argv"][1] == "api_key=hunter2hunter2"
@@ -208,7 +226,8 @@ def test_a_program_without_updates_is_told_of_the_placeholders(program):
 
 
 @pytest.mark.slow
-def test_a_sweep_begins_with_the_program_as_it_is_and_keeps_the_groups_shares(program, starts):
+def test_a_sweep_begins_with_the_program_as_it_is_and_keeps_the_groups_shares(program, starts, monkeypatch):
+    monkeypatch.setattr("lrexp.report.sweep_results.write_sweep_report", write_sweep_report)
     call = program(LOOP)
     sweep = call("-m", "schedule=own,linear", "schedule.warmup=0", "lr=0.013,0.13")
     own = [0.013] * 10 + [0.0065] * 10
@@ -223,6 +242,7 @@ def test_a_sweep_begins_with_the_program_as_it_is_and_keeps_the_groups_shares(pr
         0.013,
         0.13,
     )
+    assert "Training loss" in (sweep.path / "report.html").read_text()
     assert call(f"resume={sweep.path}").json("verdict.json") == verdict
     assert len(starts()) == 4
 
@@ -236,12 +256,14 @@ def test_each_value_of_a_placeholder_has_its_own_length(program):
 
 
 @pytest.mark.slow
-def test_a_single_run_is_compared_with_the_program_as_it_is(program, starts):
+def test_a_single_run_is_compared_with_the_program_as_it_is(program, starts, monkeypatch):
+    monkeypatch.setattr("lrexp.report.run_page.write_run_report", write_run_report)
     call = program(LOOP)
     first = call("schedule=constant", "schedule.warmup=0")
     assert first.column("lr_1") == [0.013] * 20
     assert first.comparisons["current"]["match"] is False
     assert "step 19 loss" in first.out
+    assert "moving average" in (first.path / "report.html").read_text()
     assert call(f"resume={first.path}", "lr=0.1").column("lr_1") == [0.1] * 20
     assert len(starts()) == 3
 
@@ -258,12 +280,11 @@ def test_a_program_that_diverges_as_it_is_can_still_be_searched(program):
 
 
 @pytest.mark.slow
-def test_a_job_that_starts_from_anothers_checkpoint_has_failed(program):
-    load = 'if os.path.exists("last.pt"): optimizer.load_state_dict(torch.load("last.pt"))\nscheduler ='
-    code = (
-        LOOP.replace("SGD", "Adam").replace("scheduler =", load)
-        + 'torch.save(optimizer.state_dict(), "last.pt")'
-    )
+@pytest.mark.parametrize("saved", ["optimizer", "model"])
+def test_a_job_that_starts_from_anothers_checkpoint_has_failed(program, saved):
+    load = f'if os.path.exists("best.pt"): {saved}.load_state_dict(torch.load("best.pt"))\nscheduler ='
+    save = f'    if step == 9: torch.save({saved}.state_dict(), "best.pt")\n    print(f'
+    code = LOOP.replace("SGD", "Adam").replace("scheduler =", load).replace("    print(f", save)
     sweep = program(code)("-m", "lr=0.1", status=1)
     assert statuses(sweep) == ["done", "failed"]
     assert "{dir}" in sweep.job(1).json()["error"]
