@@ -54,6 +54,7 @@ class Progress:
         self.from_start = from_start
         # What tells its schedule from that of another optimizer for the same weights
         self.schedule: tuple[Any, ...] = ()
+        self.scheduled = False
         self.first_rates: list[float] | None = None
         self.varied = False
         # Whether the rate has never changed, and no scheduler of its own has been stepped
@@ -139,8 +140,10 @@ class Reviewer:
                 self._histories[key] = History(
                     weakref.ref(scheduler, lambda _: self._histories.pop(key, None))
                 )
-        if key in self._histories:
-            self._histories[key].left = rate_marks(scheduler)
+        if (history := self._histories.get(key)) is not None:
+            history.left = rate_marks(scheduler)
+            if (track := history.track or self._attach(history)) is not None and not history.stepped:
+                history.built_at, track.next_review = track.updates, 0
 
     def _after_step(self, method: str, scheduler: Any, args: Any, kwargs: Any, _: Any) -> None:
         resting = self._resting.get((id(scheduler), method))
@@ -163,6 +166,8 @@ class Reviewer:
         if not history.calls and (progress := self._progress[track]).said & {"unstepped", "idle"}:
             progress.said -= {"unstepped", "idle"}
             self._writer.event("stepped", optimizer=track.number)
+        if not history.calls and track.updates and "SWA" in type(scheduler).__name__:
+            self._writer.event("phase", optimizer=track.number, after=track.updates, repeats=False)
         self._calls += 1
         history.add(method, track.attempts, self._calls, args, kwargs)
         history.left = rate_marks(scheduler)
@@ -195,16 +200,26 @@ class Reviewer:
         for history in list(self._histories.values()):
             if history.track is track:
                 history.track, history.calls = None, {}
-        optimizer, schedulers = track.optimizer(), [each.scheduler() for each in self._own_histories(track)]
-        progress.schedule = (type(optimizer), track.weights)
-        if schedulers:
-            peak = float(optimizer.param_groups[0].get("initial_lr", 0))
-            progress.schedule = (type(optimizer), peak, [(type(x), own_length(x)) for x in schedulers])
+        histories = self._own_histories(track)
+        progress.schedule = _schedule(track, histories)
         # Not an optimizer that has the earlier one's state, nor one that is only rebuilt to set its rate
-        if earlier is not None and (counted_steps(optimizer) or 0) <= 1:
+        if earlier is not None and (counted_steps(track.optimizer()) or 0) <= 1:
             repeats = progress.schedule == earlier.schedule
-            if schedulers or not repeats:
+            if histories or not repeats:
                 self._writer.event("phase", optimizer=track.number, after=track.updates, repeats=repeats)
+        progress.scheduled = bool(histories)
+
+    def _report_new_schedulers(self, track: Track, progress: Progress, histories: list[History]) -> None:
+        """Begins a phase where the program has built another scheduler for an optimizer that had one."""
+        new = [each for each in histories if each.built_at]
+        if new:
+            schedule = _schedule(track, new)
+            if progress.scheduled:
+                repeats = schedule == progress.schedule
+                self._writer.event("phase", optimizer=track.number, after=new[0].built_at, repeats=repeats)
+            progress.schedule, progress.scheduled = schedule, True
+        for each in new:
+            each.built_at = 0
 
     def review(self, track: Track) -> None:
         """Is called after an update, when the track's `next_review` has come."""
@@ -222,6 +237,7 @@ class Reviewer:
         if (self._probe.setter is not None or not writer.first_on_its_machine) and steps >= FIRST_STEPS:
             track.next_review = sys.maxsize
         histories = self._own_histories(track)
+        self._report_new_schedulers(track, progress, histories)
         self._rest(track, histories)
         lone = (calls[0].after for each in histories for calls in each.calls.values() if len(calls) == 1)
         quiet = (after + QUIET_STEPS for after in lone if after + QUIET_STEPS > track.attempts)
@@ -441,6 +457,15 @@ class Reviewer:
             deadline = time.monotonic() + PAUSE_SECONDS
             while time.monotonic() < deadline and not (self._probe.folder / RELEASE).exists():
                 time.sleep(0.02)
+
+
+def _schedule(track: Track, histories: list[History]) -> tuple[Any, ...]:
+    """What tells one schedule of a track from another."""
+    optimizer, schedulers = track.optimizer(), [each.scheduler() for each in histories]
+    if not schedulers:
+        return type(optimizer), track.weights
+    peak = float(optimizer.param_groups[0].get("initial_lr", 0))
+    return type(optimizer), peak, [(type(each), own_length(each)) for each in schedulers]
 
 
 def _size(track: Track) -> tuple[int, bool, int]:

@@ -63,6 +63,8 @@ class History:
         self.stepped = False
         self.stepped_in_vain: int | None = None
         self.track: Track | None = None
+        # Its track's updates when it was built, until a review has seen it
+        self.built_at = 0
         self.calls: dict[str, deque[Calls]] = {}
         # The rates as its constructor or its last call left them
         self.left: list[Any] = []

@@ -91,7 +91,7 @@ class OptimizerRates:
     idle: Event | None = None
     # If its scheduler is stepped once for each process: their number, the peak, and the typed warm-ups
     by_process: Event | None = None
-    # The steps at which a new optimizer began a schedule of its own, and the events that may yet add one
+    # The steps at which a new optimizer or scheduler began a phase, and the events that may yet add one
     phases: list[int] = field(default_factory=list)
     new_schedules: list[Event] = field(default_factory=list)
     look_ahead: LookAhead | None = None

@@ -38,7 +38,7 @@ class WatchedTrace:
 
     @property
     def phases(self) -> tuple[int, ...]:
-        """The steps at which a new optimizer began a schedule of its own."""
+        """The steps at which a new optimizer or scheduler began a phase."""
         return (*self.earlier_phases, *self.optimizer.phases)
 
     @property

@@ -42,7 +42,7 @@ class TraceSpec:
     resumed_at: Sequence[int] = field(hash=False)
     # The findings that the rates alone do not show, each as its rule, step and message
     observed: Sequence[tuple[str, int | None, str]] = field(hash=False)
-    # The steps at which a new optimizer began a schedule of its own
+    # The steps at which a new optimizer or scheduler began a phase
     phases: Sequence[int] = field(default=(), hash=False)
 
 

@@ -161,7 +161,7 @@ def summary(
     if watched.phases:
         steps = ", ".join(f"{step:,}" for step in watched.phases[:MOST_PHASES])
         more = ", ..." * (len(watched.phases) > MOST_PHASES)
-        lines.append(f"A new optimizer begins a phase of its own at step {steps}{more}.")
+        lines.append(f"A new optimizer or scheduler begins a phase at step {steps}{more}.")
     usual = ("train_loss", "val_loss", "val_accuracy")
     if scores := [f"{name} {value:.4g}" for name in usual if (value := result.metrics.get(name)) is not None]:
         lines.append(f"As printed: {', '.join(scores)}.")

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.optim import SGD, AdamW
 from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, StepLR
+from torch.optim.swa_utils import SWALR
 from torch.utils.data import DataLoader
 
 import lrexp
@@ -120,6 +121,16 @@ def test_a_new_optimizer_with_its_own_schedule_is_judged_alone(tmp_path, first, 
             used += train(model, optimizer, steps, warmup_and_decay(optimizer, 20, total).step)
     assert rates(run.trace) == used
     assert faults(run) == faults(lrexp.check(tmp_path)) == found
+
+
+@pytest.mark.parametrize("swa", [False, True])
+def test_another_scheduler_may_take_over(swa):
+    with lrexp.watch() as run:
+        model, optimizer = model_and_sgd()
+        first, second = CosineAnnealingLR(optimizer, 100), SWALR(optimizer, 0.05) if swa else None
+        train(model, optimizer, 80, first.step)
+        train(model, optimizer, 70, (second or warmup_and_decay(optimizer, 20, 70)).step)
+    assert faults(run) == {}
 
 
 @pytest.mark.parametrize(("held", "steps"), [(0.01, None), (0.1, 1100)], ids=["by hand", "at the peak"])
