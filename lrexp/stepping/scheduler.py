@@ -250,7 +250,9 @@ class CurveScheduler(LRScheduler):
             return problem
         if updated:
             late = self.last_epoch >= total
-            return pace.past_the_end(self.last_epoch, total, self._last_lr) if late else None
+            return (
+                pace.past_the_end(self.last_epoch, total, list(map(float, self._last_lr))) if late else None
+            )
         # A loop may resume by stepping to where its optimizer was.
         idle = pace.idle_steps - (self._start.steps_done(total) if self._start else 0)
         if idle == STEPS_WITHOUT_UPDATE_TO_WARN and not self._compiled.seen:
