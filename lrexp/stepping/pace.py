@@ -95,7 +95,7 @@ class PaceCheck:
             f"{HOW_TO_SILENCE}"
         )
 
-    def past_the_end(self, step: int, total: int, rates: list[float]) -> str | None:
+    def past_the_end(self, step: int, total: int, rates: list[Any]) -> str | None:
         """The warning, if any, for an update that uses these rates at a step from `total` on."""
         if self.is_accelerates():
             # Its last update may begin just after the end.

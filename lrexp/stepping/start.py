@@ -67,6 +67,9 @@ class Start:
         loaded, done = scheduled and check.is_first, start.updates or 0
         if loaded and done > 1 and gives_rates(spec.curve, done, start.initial_peaks, start.rates):
             return replace(start, replays=True)
+        is_untrained = not (getattr(optimizer, "state", True) or is_stateless(optimizer))
+        if loaded and is_untrained and gives_rates(spec.curve, 0, start.initial_peaks, start.rates):
+            return start  # saved before the first update, at the start of the warm-up
         if check.may_follow_given:
             typed = loaded and looks_typed(max(check.given_peaks))
             return replace(

@@ -252,3 +252,11 @@ def test_a_rate_that_was_edited_by_hand_does_not_bring_the_peak_back(sgd, used):
     used(old := cosine(sgd()), 4)
     old.optimizer.param_groups[0]["lr"] = 0.25
     assert used(restore("build, scheduler", cosine, sgd(), old), 2) == near(0.5, 0.309)
+
+
+def test_a_checkpoint_from_before_the_first_update_keeps_its_peak():
+    saved, loaded = (torch.optim.AdamW([torch.zeros(1)], lr=0.02) for _ in range(2))
+    lrexp.Constant(saved, 10, warmup=2)
+    loaded.load_state_dict(saved.state_dict())
+    trace = lrexp.record(lrexp.Constant(loaded, 10, warmup=2), 4)
+    assert trace.rates[0].tolist() == pytest.approx([0.002, 0.011, 0.02, 0.02])
