@@ -34,6 +34,7 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("task", [lambda: build(), partial(build, width=4)], ids=["lambda", "partial"])
 def test_a_sweep_returns_what_its_files_hold_and_leaves_the_process_as_it_was(task, no_plots):
     before = list(sys.argv), os.environ.get("HYDRA_FULL_ERROR")
@@ -47,6 +48,7 @@ def test_a_sweep_returns_what_its_files_hold_and_leaves_the_process_as_it_was(ta
     assert (list(sys.argv), os.environ.get("HYDRA_FULL_ERROR")) == before
 
 
+@pytest.mark.slow
 def test_a_search_runs_inside_the_users_own_hydra_and_resumes(tmp_path, no_plots):
     (tmp_path / "app.yaml").write_text("answer: 42")
     with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
@@ -57,6 +59,7 @@ def test_a_search_runs_inside_the_users_own_hydra_and_resumes(tmp_path, no_plots
     assert [row["seconds"] for row in longer.rows[:4]] == [row["seconds"] for row in first.rows]
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("task", "overrides", "message"),
     [

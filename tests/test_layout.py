@@ -38,6 +38,7 @@ print(json.dumps(loaded))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packages", ALLOWED)
 def test_a_package_loads_only_the_libraries_that_it_needs(packages, python):
     """Packages with the same limit share a process. The first to break the limit is named."""

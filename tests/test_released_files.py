@@ -148,6 +148,7 @@ def stored_2(tmp_path, monkeypatch):
     sys.modules.pop("stored_tasks", None)
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=[pytest.mark.slow] * (name in NEEDS_A_TRAINER)) for name in EXPECTED_2],

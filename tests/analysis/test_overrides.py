@@ -31,6 +31,7 @@ def overrides(found):
     return fitted and SimpleNamespace(arguments=tuple(lrexp.overrides(fitted.keys)), gap=fitted.gap)
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     "words",
     [

@@ -24,6 +24,7 @@ def jobs(sweep, *columns):
     return [tuple(row[name] for name in ("lr", "seed", *columns)) for row in sweep.rows("summary.csv")]
 
 
+@pytest.mark.slow
 def test_it_leaves_an_ordinary_sweeps_folder(run, words):
     sweep = run(*words, "schedule=cosine,constant", "trials=9", "seed=5")
     rows = sweep.rows("summary.csv")
@@ -53,6 +54,7 @@ def test_it_leaves_an_ordinary_sweeps_folder(run, words):
     assert alone.column("lr") == sweep.job(4).column("lr") and "warning" not in alone.err
 
 
+@pytest.mark.slow
 def test_it_draws_on_the_listed_seeds_and_starts_at_the_tasks_peak(run, words, tmp_path):
     (tmp_path / "my_conf/task/mine.yaml").write_text(
         "# @package _global_\ntask: {_target_: mine.build}\nlr: 0.3"

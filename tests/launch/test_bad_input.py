@@ -114,6 +114,7 @@ def test_a_model_that_does_not_fit_gets_a_message(run, mine):
     assert "Traceback" not in failed.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words", [["seed=0"], pytest.param(["-m", "seed=0,1", "hydra.sweep.dir=out"], marks=pytest.mark.slow)]
 )

@@ -39,6 +39,7 @@ def into(run, mine):
     return call
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("second", KINDS[:2])
 @pytest.mark.parametrize("first", [*KINDS[:2], pytest.param(KINDS[2], marks=pytest.mark.slow)])
 def test_every_earlier_run_is_kept_whole_and_resumes(first, second, into, run):
@@ -78,6 +79,7 @@ def test_a_full_disk_leaves_the_run_and_its_earlier_copy(into, python, mine):
     assert [path.name for path in Path("x").glob(".previous*")] == [".previous"]
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("bad", ["steps=0", "-m lr=1e-3,fast"])
 @pytest.mark.parametrize("words", KINDS[:2])
 def test_bad_input_leaves_the_earlier_run_in_its_place(words, bad, into):
@@ -95,6 +97,7 @@ def test_the_earlier_run_can_be_the_baseline(into, run):
     assert "x: matches" in into("x", "baselines=[x]").out
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("old", ["x/.previous", "x/.previous/checkpoint.pt", "x"])
 def test_a_run_is_not_resumed_into_the_folder_that_holds_it(old, into, run):
     into("x", "stop_after=3")
@@ -104,6 +107,7 @@ def test_a_run_is_not_resumed_into_the_folder_that_holds_it(old, into, run):
     assert (contents(Path("x")), contents(Path("x/.previous"))) == before
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("launcher", ["lrexp_stack", "basic"])
 @pytest.mark.parametrize(("name", "subdir"), [("1", "${hydra.job.num}"), ("seed1", "seed${seed}")])
 def test_a_run_in_the_way_of_a_sweeps_job_is_kept(name, subdir, launcher, into):
@@ -120,6 +124,7 @@ def test_a_reused_folder_does_not_mix_event_files(into):
     assert [path.parent for path in Path("x").rglob("events.out.*")] == [Path("x/.previous")]
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("held", "folder", "words"),
     [("x", "x", []), ("x", "x", ["-m"]), ("x", "x/1", []), ("x/1", "x", ["-m"]), ("x/1", "x", [])],
@@ -132,6 +137,7 @@ def test_a_sweep_and_its_jobs_folders_have_one_writer(held, folder, words, into)
     assert contents(Path("x")) == before
 
 
+@pytest.mark.slow
 def test_a_second_run_is_refused_until_the_first_is_killed(into, python, mine, capfd):
     first = python("-m", "lrexp.run", *mine(), "steps=1e6", "checkpoint_every=100", "hydra.run.dir=x")
     try:
@@ -168,6 +174,7 @@ NAMES = [
 ]
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.skipif(shutil.which("sh") is None, reason="needs a POSIX shell")
 @pytest.mark.parametrize("name", NAMES)
 def test_the_printed_command_resumes_whatever_the_folders_name(name, into, run, monkeypatch):
@@ -195,6 +202,7 @@ def test_words_are_quoted_for_windows_as_python_quotes_them(word, monkeypatch):
     assert quoted == subprocess.list2cmdline([word])
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_a_stack_its_checkpoints(run, mine, monkeypatch):
     resource = pytest.importorskip("resource")
     words = ["-m", *mine(), "steps=2000", "seed=0,1", "device=cpu"]

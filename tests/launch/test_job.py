@@ -44,6 +44,7 @@ def test_the_main_job(spawn):
     assert main(["check", str(done.path / "trace.csv")]) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
 def test_a_terminal_gets_a_progress_bar(python):
     import fcntl
@@ -107,6 +108,7 @@ def test_a_run_that_diverges_is_no_error(run):
     assert [math.isfinite(loss) for loss in done.column("loss")][-2:] == [True, False]
 
 
+@pytest.mark.slow
 def test_runs_that_start_in_the_same_second_keep_separate_folders(python, tmp_path):
     processes = [python("-m", "lrexp.run", "steps=0") for _ in range(3)]
     assert [process.wait() for process in processes] == [2] * 3

@@ -110,6 +110,7 @@ print("cosine.yaml" in ConfigStore.instance().list("schedule"), "torch" in sys.m
     assert out.split() == ["True", "True", "False"], err
 
 
+@pytest.mark.slow
 def test_a_module_that_registers_can_be_used_in_a_sweep_of_ours(spawn, own):
     code = "import lrexp\nfrom torch.optim import SGD\nlrexp.register()"
     flag = own(code, optimizer_mine="_target_: mine.SGD")

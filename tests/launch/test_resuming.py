@@ -26,6 +26,7 @@ def assert_same(resumed, unbroken):
     assert resumed.json() | {"seconds": 0} == unbroken.json() | {"seconds": 0}
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     "words",
     [
@@ -106,6 +107,7 @@ def test_a_new_batch_size_keeps_the_epochs_gone_by(run, mine):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "status", "own_process"),
     [
@@ -124,6 +126,7 @@ def test_a_signal_finishes_the_update_and_names_the_way_on(name, status, own_pro
     assert_same(run(*command), run(*words))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_killed_run_resumes_from_its_last_checkpoint(run, spawn, mine):
     words = [*mine(at=15, send="SIGKILL"), "steps=24"]
@@ -132,6 +135,7 @@ def test_a_killed_run_resumes_from_its_last_checkpoint(run, spawn, mine):
     assert_same(run(f"resume={killed.path}"), run(*words))
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_checkpoint_whole(run, python, mine, tmp_path):
     resource = pytest.importorskip("resource")
     words = [*mine(), "steps=2000", "device=cpu"]
@@ -162,6 +166,7 @@ def flip_a_byte(path):
     path.write_bytes(data)
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("damage", "words", "message"),
     [
@@ -215,6 +220,7 @@ def test_a_typed_reference_follows_the_new_length(run, mine):
     )
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("layer", ["merged", "average"])
 def test_state_outside_the_plain_weights_resumes_too(layer, run, mine):
     words = (*mine(layer=layer), "steps=12", "eval_every=3")

@@ -68,6 +68,7 @@ def test_a_key_that_a_users_file_has_gained_is_a_change_only_if_it_is_typed(run,
     assert "has the same task.layer." in resumed.err
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 @pytest.mark.parametrize(
     ("name", "why"), [("checkpoint.pt", "it is cut short"), ("origin.json", "same seed")]
@@ -84,6 +85,7 @@ def test_a_job_with_a_file_cut_short_starts_anew(name, why, launcher, run, mine)
     assert resumed.json("verdict.json") == unbroken.json("verdict.json")
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("name", ["result.json", "comparison.json", "notes.json", "baselines.npz"])
 def test_a_finished_jobs_damaged_file_is_written_again(name, run, mine):
     old = run("-m", *mine(), "steps=8", "seed=0,1", "baselines=[linear]")
@@ -94,6 +96,7 @@ def test_a_finished_jobs_damaged_file_is_written_again(name, run, mine):
     assert (resumed.job(1).json()["val_loss"], list(resumed.job(1).comparisons)) == (loss, ["linear"])
 
 
+@pytest.mark.slow
 def test_stretched_tails_are_not_ranked_against_whole_curves_in_silence(run, mine):
     old = run("-m", *mine(), "steps=20", "stop_after=95%", "lr=0.01", "seed=0,1")
     longer = run(f"resume={old.path}", "steps=60", "lr=0.003,0.01", "stop_after=50")
@@ -105,6 +108,7 @@ def test_stretched_tails_are_not_ranked_against_whole_curves_in_silence(run, min
         assert warning in sweep.out
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("words", "changed"),
     [
@@ -120,6 +124,7 @@ def test_branches_are_flagged_unless_they_equal_runs_from_step_0(words, changed,
     assert not changed or f"Resuming changed {changed} in mid-run" in found["changed-mid-run"]
 
 
+@pytest.mark.slow
 def test_jobs_that_an_older_release_resumed_are_flagged(run, mine):
     old = run("-m", *mine(), "steps=20", "stop_after=19", "lr=0.01")
     longer = run(f"resume={old.path}", "steps=60", "lr=0.003,0.01")

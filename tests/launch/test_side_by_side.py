@@ -38,6 +38,7 @@ def test_data_that_streams_stays_in_one_process(run, mine):
     assert run(*FOUR, *mine(stream=True, stackable=True), "steps=6").err == "Stacked: jobs 0-3, on cpu.\n"
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -54,6 +55,7 @@ def test_a_task_that_a_fork_would_break_stays_in_one_process(line, run, mine, tm
     assert run(*words).err == "Stacked: jobs 0-3, on cpu.\n"
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("allowed", [0, 1])
 def test_a_stack_that_gets_no_process_runs_in_the_main_one(allowed, run, mine, monkeypatch):
     forks = [os.fork] * allowed
@@ -79,6 +81,7 @@ def test_sigterm_to_one_stack_stops_the_sweep(run, mine):
     assert statuses(stopped) == ["stopped"] * 4
 
 
+@pytest.mark.slow
 def test_jobs_that_stopped_at_different_steps_resume_side_by_side(run, mine):
     words = ("-m", *mine(), "lr=0.01,0.02", "steps=30")
     stopped, later, unbroken = run(*words, "stop_after=5"), run(*words, "stop_after=9"), run(*words)

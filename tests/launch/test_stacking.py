@@ -101,6 +101,7 @@ def test_final_losses_agree_at_a_low_peak(both):
     assert list(stacked.job(1).comparisons) == ["maxtext"]
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("task", "words"),
@@ -135,6 +136,7 @@ def test_a_users_task_agrees(task, words, device, both, mine):
     assert "Not stacked" not in stacked.err
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.filterwarnings("error:.*encountered in matmul")
 @pytest.mark.parametrize(
     ("amd", "task", "words", "by_numpy"),
@@ -162,6 +164,7 @@ def test_either_library_may_multiply(amd, task, words, by_numpy, both, mine, cor
     assert heights == ({4, 2} if by_numpy else set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_text_agrees(device, both):
     words = ("task=text", "task.width=16", "task.context=8", "batch_size=256", "steps=12", "baselines=[]")
@@ -177,6 +180,7 @@ def test_a_model_that_a_graph_cannot_record_is_still_stacked(both, mine):
     assert torch.randn(3, device="cuda").isfinite().all()
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("task", "words", "reason"),
     [
@@ -215,6 +219,7 @@ def updates_made(monkeypatch, cores):
     return rows
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("layer", "words"),
@@ -231,6 +236,7 @@ def test_a_job_that_diverges_leaves_at_the_next_pause(both, mine, updates_made):
     assert updates_made == [2] * 8 + [1] * 12
 
 
+@pytest.mark.slow
 def test_jobs_of_unequal_length_resume_in_one_stack(run, mine, updates_made):
     words = ("-m", *mine(layer="norm"), "epochs=2,3,5")
     stopped, unbroken = run(*words, "stop_after=7"), run(*words, "hydra/launcher=basic")
@@ -240,6 +246,7 @@ def test_jobs_of_unequal_length_resume_in_one_stack(run, mine, updates_made):
     assert_agree(resumed, unbroken)
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_the_last_job_of_a_stack_still_validates_and_saves(optimizer, run, mine, updates_made):
     words = (
@@ -269,6 +276,7 @@ def test_a_jobs_seconds_are_its_share_while_it_trained(run, mine, monkeypatch, u
     assert [stacked.job(n).json()["seconds"] for n in range(3)] == approx([2, 2 + 2, 2 + 2 + 10])
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     "words", ["optimizer.eps=1e-8,1e-6", "optimizer.betas=[0.9,0.9],[0.9,0.99]", "steps=6,7"]
 )
@@ -281,6 +289,7 @@ def test_a_long_sweep_is_not_cut_between_like_jobs(words, run, mine, monkeypatch
     ]
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_a_float32_model_stays_so_under_another_default(optimizer, both, own, cores, request):
     cores(1)
@@ -292,6 +301,7 @@ def test_a_float32_model_stays_so_under_another_default(optimizer, both, own, co
     assert "Not stacked" not in stacked.err
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("number", ["hydra.job.num", "hydra:job.num"])
 def test_the_record_of_the_config_is_that_of_the_basic_launcher(number, run):
     words = ("-m", "schedule=cosine,wsd", "lr=1e-3,1", "schedule.warmup=10%,1", "steps=1e1", "baselines=[]")
@@ -311,6 +321,7 @@ def test_the_record_of_the_config_is_that_of_the_basic_launcher(number, run):
         assert ours == theirs
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_a_stopped_sweep_resumes_stacked_and_its_jobs_alone(optimizer, device, run, mine):

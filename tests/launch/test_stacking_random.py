@@ -33,6 +33,7 @@ def assert_same(ours, theirs):
     assert saved_generators(ours) == saved_generators(theirs)
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     "words",
     [
@@ -91,6 +92,7 @@ def test_jobs_whose_generators_differ_are_not_stacked(run, noisy):
     assert_same(resumed.job(1), run(f"resume={stopped.path}/1"))
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("words", "reason"),
     [

@@ -113,6 +113,7 @@ def agreeing(run):
     return sweep
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("place", "doubt"),
     [
@@ -139,6 +140,7 @@ def test_state_that_acts_late_keeps_jobs_apart(place, doubt, agreeing, own):
     assert doubt in notes
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("place", "reason"),
     [

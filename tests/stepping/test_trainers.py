@@ -88,6 +88,7 @@ def test_a_group_that_lightning_unfreezes_as_the_manual_says_keeps_a_tenth(light
     assert fit(Unfreeze(), after_epoch=5) == expected[4:]
 
 
+@pytest.mark.slow
 def test_accelerate_accumulates_and_resumes(tmp_path):
     accelerate = pytest.importorskip("accelerate")
 

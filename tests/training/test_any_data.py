@@ -245,6 +245,7 @@ def test_each_job_frees_its_model_before_the_next_is_built(run, task, monkeypatc
     assert [row["status"] for row in swept.rows("summary.csv")] == ["done"] * 3
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("keys", "peaks", "rival"),
     [

@@ -130,6 +130,7 @@ def test_schedulefree_keeps_its_average_under_a_cycling_momentum(run, mine):
     assert [*ours.column("loss"), ours.json()["val_loss"]] == approx([*losses, val_loss(task)], abs=1e-5)
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("option", OPTIONS)
 @pytest.mark.parametrize(
     "keys, task",
