@@ -22,7 +22,7 @@ SCHEDULERS = {
     "sequential": warmed_up_cosine,
     "steps": lambda optimizer, n: torch_schedulers.MultiStepLR(optimizer, [n // 2, 3 * n // 4]),
     "onecycle": lambda optimizer, n: torch_schedulers.OneCycleLR(optimizer, 0.1, total_steps=n),
-    "lrexp": lambda optimizer, n: lrexp.WSD(optimizer, total_steps=n, warmup=n // 4),
+    "lrexp": lambda optimizer, n: lrexp.WSD(optimizer, total_steps=n, warmup=n // 4, check_pace=False),
 }
 
 
