@@ -19,7 +19,7 @@ run: $(VENV)/.base
 test: $(VENV)/.dev
 	$(PYTEST) -m "not slow"
 
-# Real trainers and launchers, the wheel, the tutorial, the examples, the browser, and further cases of long lists
+# Real trainers, launchers and SLURM, the wheel, the tutorial, the examples, the browser, and further cases of long lists
 test-slow: $(VENV)/.dev
 	$(PYTEST) -m slow
 
@@ -35,6 +35,10 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.main_job --device $(DEVICE)
+	$(BIN)/python -m benchmarks.busy_machine
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.watch_cost
+	$(BIN)/python -m benchmarks.program_search
+	$(BIN)/python -m benchmarks.simulated_search
 	$(BIN)/python -m benchmarks.scheduler_cost
 	$(BIN)/python -m benchmarks.stacked_sweep --device $(DEVICE)
 	$(BIN)/python -m benchmarks.peak_search --device $(DEVICE)
