@@ -187,7 +187,7 @@ def test_range_tests_and_tasks_that_know_the_length_are_not_shared(run, alone):
         pytest.param("list", "loss.seen", marks=slow),
         pytest.param("buffer", "loss._buffers['calls']", marks=slow),
         pytest.param("closure", "loss.calls", marks=slow),
-        pytest.param("partial", "loss.keywords", marks=slow),
+        pytest.param("partial", "loss.keywords['seen']", marks=slow),
         pytest.param("default", "loss.__defaults__[0]", marks=slow),
         pytest.param("method", "loss.__self__.calls", marks=slow),
         pytest.param("layer", "model.3.counter", marks=slow),
