@@ -119,8 +119,9 @@ def test_optuna_minimises_the_metric_negated_for_a_maximum(spawn, mine):
     sweep = spawn(
         "-m",
         *mine(),
-        "steps=12",
-        "lr=tag(log,interval(1e-4,1e-1))",
+        "steps=60",
+        "lr=tag(log,interval(3e-2,1e-1))",  # where every job learns, so that there is a winner
+        "hydra.sweeper.sampler.seed=0",
         *optuna,
         "metric=val_margin",
         "metric_mode=max",

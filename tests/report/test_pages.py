@@ -98,7 +98,8 @@ def test_a_page_of_64_jobs_opens_in_a_browser_and_requests_nothing(hostile_sweep
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=BROWSER, args=QUIET).new_page()
         page.on("request", lambda request: requests.append(request.url))
-        page.goto(address, wait_until="networkidle")
+        page.goto(address, wait_until="load")
+        page.wait_for_load_state("networkidle")
         assert page.locator("p").first.inner_text() == sweep.out.splitlines()[0]
         assert page.locator("details details").count() == 64
         assert page.locator("script").count() == 0
