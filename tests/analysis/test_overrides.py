@@ -118,6 +118,7 @@ def test_a_restart_is_no_fault(checked):
     assert command(checked([0.01 * sgdr(s) for s in range(700)]))[0] == "Reproduce it"
 
 
+@pytest.mark.slow
 def test_nothing_is_offered_for_a_curve_without_a_shape(checked):
     assert overrides(checked([2 + math.sin(s * s) for s in range(100)])) is None
 

@@ -77,6 +77,7 @@ def test_noise_alone_gives_no_pick():
     assert all(suggest_rate(RATES, random.normal(2, 0.3, 600), False).rate is None for _ in range(200))
 
 
+@pytest.mark.slow
 def test_a_range_test_suggests_a_peak_and_the_sweep_to_run(run, request):
     test = run("schedule=rangetest")
     assert test.json()["status"] == "diverged"

@@ -108,6 +108,7 @@ def test_more_trials_keep_the_finished_jobs(run, words):
     assert "warning" not in longer.err
 
 
+@pytest.mark.slow
 def test_an_experiment_can_ask_for_it(run, own):
     sweep = "# @package _global_\ntrials: 4\nhydra:\n  mode: MULTIRUN\n  sweeper:\n    params:\n      lr: "
     flag = own(experiment_search=f"{sweep}auto", experiment_grid=f"{sweep}0.5,0.6")

@@ -39,7 +39,7 @@ def into(run, mine):
     return call
 
 
-@pytest.mark.further_cases_slow
+@pytest.mark.slow
 @pytest.mark.parametrize("second", KINDS[:2])
 @pytest.mark.parametrize("first", [*KINDS[:2], pytest.param(KINDS[2], marks=pytest.mark.slow)])
 def test_every_earlier_run_is_kept_whole_and_resumes(first, second, into, run):
@@ -66,6 +66,7 @@ def test_a_copy_that_cannot_be_written_stops_the_run(words, into):
     assert contents(Path("x")) == before
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_run_and_its_earlier_copy(into, python, mine):
     resource = pytest.importorskip("resource")
     into("x")
@@ -221,6 +222,7 @@ def test_a_full_disk_leaves_a_stack_its_checkpoints(run, mine, monkeypatch):
     assert [resumed.job(job).json("notes.json")["resumed_at"] for job in range(2)] == [[1000], [1000]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", KINDS[:2])
 def test_another_programs_files_are_not_lost(words, into):
     for name in ("events/events.out.tfevents.1.mine", "result/result.json"):

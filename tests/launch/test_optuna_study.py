@@ -14,7 +14,7 @@ def test_a_continued_study_ranks_all_its_trials(run, tmp_path):
         "-m",
         "steps=10",
         "metric=val_accuracy",
-        "lr=tag(log,interval(1e-4,1e-1))",
+        "lr=tag(log,interval(3e-3,1e-1))",
         "hydra/sweeper=optuna",
     ]
     words += [f"hydra.sweeper.{key}={value}" for key, value in sweeper.items()]

@@ -74,6 +74,7 @@ def test_a_finished_decay_is_extended_only_by_recomputing(run, mine):
     assert longer.column("lr")[4:] == approx([0.5, 0.309, 0.146, 0.038], abs=5e-4)
 
 
+@pytest.mark.slow
 def test_wsd_extended_from_its_stable_checkpoint_equals_one_planned_that_long(run, mine):
     short = run(*mine(), "schedule=wsd", "steps=40")
     planned = run(*mine(), "schedule=wsd", "steps=100", "schedule.warmup=2")

@@ -34,6 +34,7 @@ def store_without(keys, sweep):
         torch.save(checkpoint, path.with_name("checkpoint.pt"))
 
 
+@pytest.mark.slow
 def test_a_new_key_at_its_default_is_no_change(run):
     words = ("-m", "steps=8", "seed=0,1", "baselines=[]")
     old, finished = run(*words, "stop_after=4"), run(*words)
@@ -56,6 +57,7 @@ def test_a_new_job_says_why_even_if_its_stack_has_saved_it_by_then(run, mine):
     assert "warning in jobs 0-1: No job of the resumed sweep has the same lr." in more.err
 
 
+@pytest.mark.slow
 def test_a_key_that_a_users_file_has_gained_is_a_change_only_if_it_is_typed(run, mine, tmp_path):
     old = run("-m", *mine(), "steps=8", "stop_after=4", "seed=0,1")
     unbroken = run("-m", *mine(), "steps=8", "seed=0,1")
@@ -68,7 +70,7 @@ def test_a_key_that_a_users_file_has_gained_is_a_change_only_if_it_is_typed(run,
     assert "has the same task.layer." in resumed.err
 
 
-@pytest.mark.further_cases_slow
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 @pytest.mark.parametrize(
     ("name", "why"), [("checkpoint.pt", "it is cut short"), ("origin.json", "same seed")]

@@ -86,6 +86,7 @@ def test_a_dry_run_describes_its_own_curve_before_any_baseline(dry):
     assert lines[6].startswith("step: differs from step 30")
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("words", "line"),
     [

@@ -456,6 +456,7 @@ def assert_close(sweep, other):
                 torch.testing.assert_close(*map(part, saved), rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "keys", "expected"),
     [

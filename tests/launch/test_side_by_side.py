@@ -93,6 +93,7 @@ def test_jobs_that_stopped_at_different_steps_resume_side_by_side(run, mine):
         assert resumed.job(job).column("loss") == approx(unbroken.job(job).column("loss"), abs=1e-6)
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("send", "note"),
     [
@@ -130,6 +131,7 @@ def training(python, mine, tmp_path):
             fork.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("send", "number", "status"),
     [

@@ -60,6 +60,7 @@ def both(run):
     return sweep
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("optimizer", "device", "forked"),
     [
@@ -219,7 +220,7 @@ def updates_made(monkeypatch, cores):
     return rows
 
 
-@pytest.mark.further_cases_slow
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("layer", "words"),
@@ -301,7 +302,7 @@ def test_a_float32_model_stays_so_under_another_default(optimizer, both, own, co
     assert "Not stacked" not in stacked.err
 
 
-@pytest.mark.further_cases_slow
+@pytest.mark.slow
 @pytest.mark.parametrize("number", ["hydra.job.num", "hydra:job.num"])
 def test_the_record_of_the_config_is_that_of_the_basic_launcher(number, run):
     words = ("-m", "schedule=cosine,wsd", "lr=1e-3,1", "schedule.warmup=10%,1", "steps=1e1", "baselines=[]")
@@ -321,7 +322,7 @@ def test_the_record_of_the_config_is_that_of_the_basic_launcher(number, run):
         assert ours == theirs
 
 
-@pytest.mark.further_cases_slow
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_a_stopped_sweep_resumes_stacked_and_its_jobs_alone(optimizer, device, run, mine):

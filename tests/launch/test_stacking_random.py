@@ -108,6 +108,7 @@ def test_other_draws_run_one_by_one(words, reason, run, noisy):
     assert_same(ours.job(1), basic.job(1))
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_draws_runs_one_by_one(run, noisy):
     words = noisy("+task.layer=linear", "steps=6", "lr=0.01,0.03", "schedule=custom")
     words += ("+schedule.scheduler={_target_:mine.jittered}",)

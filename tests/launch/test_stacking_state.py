@@ -140,7 +140,7 @@ def test_state_that_acts_late_keeps_jobs_apart(place, doubt, agreeing, own):
     assert doubt in notes
 
 
-@pytest.mark.further_cases_slow
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "reason"),
     [
@@ -161,12 +161,14 @@ def test_a_stack_that_falls_back_leaves_nothing_of_its_training(agreeing, own):
     assert "Not stacked: jobs 0-1, because stacking failed with KeyError" in notes
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("loss", ["partial", "weighted", "penalty"])
 def test_a_users_own_plain_code_is_stacked_unasked(loss, agreeing, own):
     flag = own(PLAIN, task_mine=f"_target_: mine.build\nloss: {loss}")
     assert agreeing(flag, "seed=0,1", "optimizer=sgd", tolerance=1e-4) == "Stacked: jobs 0-1, on cpu.\n"
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("target", "stacked"),
     [("Halved", True), ("by_lambda", True), ("Watching", False), ("by_watching_lambda", False)],
@@ -189,6 +191,7 @@ def test_a_subclass_is_honoured_as_a_baseline(run, own):
     assert halved["lr_sum_ratio"] == approx(0.5)
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
 def test_a_channels_last_model_resumes_alone_from_a_stack(optimizer, run, own):
     words = (
@@ -205,6 +208,7 @@ def test_a_channels_last_model_resumes_alone_from_a_stack(optimizer, run, own):
     assert run("-m", *words, "stop_after=10,40", "share_steps=false").job(1).column("loss") == alone
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="needs a newer torch")
 def test_a_task_that_sets_torchs_newer_precision_switches_is_stacked(spawn, own):
     switches = "torch.backends.cudnn.conv.fp32_precision = 'ieee'\n"

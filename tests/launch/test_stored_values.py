@@ -61,6 +61,7 @@ def test_a_search_keeps_its_start_its_seed_and_its_trials(run, own):
     assert len(again.rows("summary.csv")) == 3
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("source", ["typed", "file", "file and resumed"])
 def test_a_direction_belongs_to_its_metric(run, own, source):
     flag = own(experiment_e=STUDY + "metric: val_accuracy\nmetric_mode: max")

@@ -51,6 +51,7 @@ def test_a_swept_key_keeps_its_name(run, mine, no_plots):
     assert "unequal-budget" in [warning["id"] for warning in verdict["warnings"]]
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_resuming_a_sweep_runs_only_what_is_unfinished(launcher, run, mine, no_plots):
     words = ("-m", *mine(layer="dropout", at=30, send="SIGINT"), "steps=12,40", "seed=0,1", launcher)

@@ -2,6 +2,7 @@
 
 import copy
 import runpy
+import time
 
 import pytest
 import torch
@@ -102,6 +103,7 @@ def test_a_typed_warmup_that_is_divided_by_the_processes(tmp_path, monkeypatch, 
     assert interrupted(lambda: runpy.run_path(str(script))) == ({"contradicts-config": 1} if divided else {})
 
 
+@pytest.mark.further_cases_slow
 @pytest.mark.parametrize(
     ("first", "second", "found"),
     [
@@ -285,6 +287,7 @@ def test_the_checkpoint_of_another_model_continues_nothing(tmp_path):
     assert rates(lrexp.read(tmp_path / ".previous")) == [0.1] * 9
 
 
+@pytest.mark.slow
 def test_a_result_that_the_program_writes_to_the_same_folder_stays(tmp_path):
     with lrexp.watch(out=tmp_path):
         train(*model_and_sgd(), 5)
@@ -322,5 +325,10 @@ def test_a_fault_late_in_a_long_run_is_named_at_its_exact_step(monkeypatch, caps
     with lrexp.watch():
         model, optimizer = model_and_sgd()
         train(model, optimizer, 1094, CosineAnnealingLR(optimizer, 1003).step)
-        watchers[0].poll()
-        assert "warning: rebound at step 1,004" in capsys.readouterr().err
+        # The probe writes its last updates a moment later, and checks are spaced by their cost.
+        said, deadline = "", time.monotonic() + 60
+        while "rebound" not in said and time.monotonic() < deadline:
+            time.sleep(0.2)
+            watchers[0].poll()
+            said += capsys.readouterr().err
+        assert "warning: rebound at step 1,004" in said

@@ -81,6 +81,7 @@ def test_a_factor_and_a_curve(probed, keys):
     assert seen == [1, 0.5, 0.25, 0.125]
 
 
+@pytest.mark.slow
 def test_a_closure_sees_and_sets_the_programs_own_rate(probed):
     weight, seen = torch.zeros((), requires_grad=True), []
 

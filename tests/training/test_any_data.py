@@ -107,6 +107,7 @@ def test_accumulated_batches_of_unequal_tokens_give_the_update_of_one_large_batc
     torch.testing.assert_close(parts.state.model.state_dict(), large.state.model.state_dict())
 
 
+@pytest.mark.slow
 def test_a_sweep_does_not_stack_batches_of_unequal_tokens(run, task):
     swept = run("-m", *task("tokens", form="pair"), "batch_size=4", "accumulate=3", "steps=2", "seed=0,1")
     assert "because accumulated batches may have unequal numbers of labelled tokens" in swept.err
