@@ -173,7 +173,7 @@ def time_commands(parts: Collection[str], device: str, threads: int, scratch: Pa
         show(f"the whole command, against {what}", ours.seconds, theirs.seconds, wanted)
 
     if "command" in parts:
-        against_app("the basic launcher", f"threads={threads}", 6)
+        against_app("the basic launcher", f"threads={threads}", 8)
     if "joblib" in parts:
         against_app("joblib", "hydra/launcher=joblib", 2.5)
     if "scale" in parts:

@@ -14,12 +14,10 @@ from lrexp.config.build import LENGTH_KEYS, build_scheduler, schedule_warnings
 from lrexp.config.hydra_errors import explain
 from lrexp.config.schemas import CustomConfig, schedule_schemas
 from lrexp.config.search_path import is_users_option, options_of
-from lrexp.config.targets import Node, group_node, own_keys
+from lrexp.config.targets import Node, group_node, needs_resolving, own_keys, with_length
 from lrexp.curves.durations import RunLength
 from lrexp.curves.registry import schedule_of
 from lrexp.errors import IgnoredSetting, InputError, SettingError, spell, suggest
-from lrexp.readers.configs import Supplied
-from lrexp.readers.sources import load
 from lrexp.stepping.tracing import trace_scheduler
 from lrexp.store.records import Baseline
 
@@ -51,6 +49,9 @@ def find_baselines(names: Sequence[str], run: BaselineContext) -> list[Baseline]
 
 
 def _from_file(name: str, options: Sequence[str], run: BaselineContext) -> Baseline:
+    from lrexp.readers.configs import Supplied  # the readers are slow to load
+    from lrexp.readers.sources import load
+
     # os.path, because its functions do not raise on a name that no file could have
     path = hydra.utils.to_absolute_path(os.path.expanduser(name))  # noqa: PTH111
     if not os.path.exists(path):  # noqa: PTH110
@@ -67,10 +68,17 @@ def _from_file(name: str, options: Sequence[str], run: BaselineContext) -> Basel
     return Baseline(name, log.in_steps(per_epoch).trace, notes=log.notes)
 
 
-def _option_node(name: str) -> object:
-    """A schedule option's keys. A built-in one's come from its schema, which is 0.1 s faster."""
+def _option_node(name: str, run: BaselineContext) -> Node:
+    """A schedule option's resolved keys. A built-in one's come from its schema, which is 0.1 s faster."""
     schema = None if is_users_option("schedule", name) else schedule_schemas().get(name)
-    return _defaults(schema) if schema else OmegaConf.to_container(hydra.compose(f"schedule/{name}").schedule)
+    node = _defaults(schema) if schema else OmegaConf.to_container(hydra.compose(f"schedule/{name}").schedule)
+    if isinstance(node, dict) and not needs_resolving(node):
+        return node
+    cfg = with_length(run.cfg, run.length)
+    with open_dict(cfg):
+        del cfg["schedule"]
+        cfg.schedule = node
+    return group_node(cfg, "schedule")
 
 
 @cache
@@ -80,11 +88,7 @@ def _defaults(schema: type) -> object:
 
 def _from_option(name: str, run: BaselineContext) -> Baseline:
     try:
-        cfg = run.cfg.copy()
-        with open_dict(cfg):
-            del cfg["schedule"]
-            cfg.schedule = _option_node(name)
-        node, skipped = _with_run_settings(group_node(cfg, "schedule"), run)
+        node, skipped = _with_run_settings(_option_node(name, run), run)
         optimizer = run.new_optimizer()
         with schedule_warnings() as warnings:
             scheduler = build_scheduler(node, optimizer, run.length)

@@ -14,7 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from lrexp.config import hydra_errors
 from lrexp.config.defaults import with_defaults
 from lrexp.config.run_config import read_run_config
-from lrexp.config.targets import group_node
+from lrexp.config.targets import group_node, node_for_length
 from lrexp.errors import InputError
 from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import RunFolder
@@ -107,13 +107,7 @@ class JobConfig:
 
     def optimizer_keys(self, state: "TrainState") -> str:
         """The optimizer's keys, resolved for a run of this state's length."""
-        from lrexp.config.prepare import with_length
-
-        keys = OmegaConf.to_container(self.cfg.optimizer)
-        # Copying a config takes milliseconds.
-        if "${" in str(keys):
-            keys = dict(group_node(with_length(self.cfg, state.length), "optimizer"))
-        return json.dumps(keys, default=str)
+        return json.dumps(node_for_length(self.cfg, "optimizer", state.length), default=str)
 
 
 def resume_path(given: str) -> Path:

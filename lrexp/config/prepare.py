@@ -16,7 +16,7 @@ from lrexp.config.build import build_optimizer, build_scheduler, schedule_warnin
 from lrexp.config.ignored import early_floor_warnings, ignored_keys, ignores_peak
 from lrexp.config.own_settings import LENGTHS, build_seeded, task_request, with_own_settings
 from lrexp.config.resuming import changed_at, resume
-from lrexp.config.targets import Node, group_node
+from lrexp.config.targets import Node, group_node, node_for_length
 from lrexp.curves.durations import RunLength
 from lrexp.curves.registry import schedule_of
 from lrexp.errors import IgnoredSetting, InputError, SettingError, suggest
@@ -69,8 +69,7 @@ def prepare(
         for overrides in folder.path.glob("*/overrides.yaml"):  # beside the config that Hydra has saved
             OmegaConf.save(cfg, overrides.with_name("config.yaml"))
     _check_metric(config, prepared)
-    cfg = with_length(cfg, config.length(prepared.train_rows))
-    optimizer_node, schedule = group_node(cfg, "optimizer"), group_node(cfg, "schedule")
+    optimizer_node, schedule = _nodes(cfg, config.length(prepared.train_rows))
     new_optimizer = partial(build_optimizer, optimizer_node, prepared, config.lr)
     state, warnings = _build_state(config, prepared, new_optimizer(), schedule)
     length, scheduler = state.length, state.scheduler
@@ -105,22 +104,18 @@ def state_without_weights(
         if prepared.origin != _origin(group_node(cfg, "task"), task_request(config, spec, None)):
             raise InputError("The job's trainer has other settings than the one that was built.")
         cfg, config, _ = with_own_settings(cfg, config, spec, own)
-    cfg = with_length(cfg, config.length(prepared.train_rows))
-    node = group_node(cfg, "optimizer")
+    node, schedule = _nodes(cfg, config.length(prepared.train_rows))
     with catch_warnings():
         simplefilter("ignore")  # The job shows them when it runs.
         optimizer = build_optimizer(node, prepared, config.lr)
         # The model is about to train, and a user's scheduler may write to its weights.
         for group in optimizer.param_groups:
             group["params"] = list(map(stand_in, group["params"]))
-        return _build_state(config, prepared, optimizer, group_node(cfg, "schedule"))[0]
+        return _build_state(config, prepared, optimizer, schedule)[0]
 
 
-def with_length(cfg: DictConfig, length: RunLength) -> DictConfig:
-    """A copy of the config with the run's length, to which the optimizer and the schedule may refer."""
-    cfg = cfg.copy()
-    cfg.steps, cfg.steps_per_epoch = length.total_steps, length.steps_per_epoch
-    return cfg
+def _nodes(cfg: DictConfig, length: RunLength) -> tuple[Node, Node]:
+    return node_for_length(cfg, "optimizer", length), node_for_length(cfg, "schedule", length)
 
 
 def _build_state(

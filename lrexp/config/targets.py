@@ -13,6 +13,7 @@ from hydra.errors import InstantiationException
 from omegaconf import DictConfig, OmegaConf
 
 from lrexp.config.hydra_internals import bind_target
+from lrexp.curves.durations import RunLength
 from lrexp.curves.registry import schedule_of
 from lrexp.errors import InputError, SettingError, spell, suggest
 
@@ -36,6 +37,26 @@ def group_node(cfg: DictConfig, group: str) -> Node:
     if not isinstance(node, Mapping):
         raise SettingError({group: node}, f"is not an option. --help lists those of {group}.")
     return node
+
+
+def with_length(cfg: DictConfig, length: RunLength) -> DictConfig:
+    """A copy of the config with the run's length, to which the optimizer and the schedule may refer."""
+    cfg = cfg.copy()
+    cfg.steps, cfg.steps_per_epoch = length.total_steps, length.steps_per_epoch
+    return cfg
+
+
+def node_for_length(cfg: DictConfig, group: str, length: RunLength) -> Node:
+    """The group's node, resolved for a run of this length."""
+    # Copying a config takes milliseconds, and a sweep builds hundreds of these.
+    needs_length = OmegaConf.is_interpolation(cfg, group) or needs_resolving(cfg[group])
+    return group_node(with_length(cfg, length) if needs_length else cfg, group)
+
+
+def needs_resolving(value: object) -> bool:
+    """True if the value, or one within it, may be an interpolation or missing."""
+    text = str(value)
+    return "${" in text or "???" in text
 
 
 def own_keys(node: Node) -> dict[str, Any]:
@@ -127,7 +148,7 @@ def _with_keys(node: Node) -> Any:
     """The node's target, with its keys bound to it."""
     keys, target = own_keys(node), str(node.get("_target_"))
     values = (each for value in keys.values() for each in (value if isinstance(value, list) else [value]))
-    is_plain = len(keys) == len(node) - 1 and all(map(_is_literal, values))
+    is_plain = node.keys() - keys.keys() <= {"_target_", "_partial_"} and all(map(_is_literal, values))
     # Hydra takes milliseconds to make a config of the node, and a sweep builds hundreds of these.
     if is_plain and (schedule_of(target) or target.startswith("torch.optim.")):
         return partial(hydra.utils.get_object(target), **copy.deepcopy(keys))
@@ -137,7 +158,7 @@ def _with_keys(node: Node) -> Any:
 def _is_literal(value: object) -> bool:
     """True for a scalar that Hydra would pass on as it is."""
     if isinstance(value, str):
-        return "${" not in value and "???" not in value
+        return not needs_resolving(value)
     return value is None or isinstance(value, int | float)
 
 

@@ -1,6 +1,6 @@
 """Traces the updates of the jobs that may have steps in common, for the planner."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from lrexp.execution.state_check import KeepsState, scheduler_steps, stand_in, w
 from lrexp.execution.task_job import TaskJob
 from lrexp.execution.updates import Updates
 from lrexp.stepping.groups import Group
-from lrexp.stepping.tracing import is_built_in
+from lrexp.stepping.tracing import is_built_in, settings_ahead
 from lrexp.trace import Floats
 from lrexp.training import randomness
 from lrexp.training.optimizer_modes import has_modes
@@ -24,12 +24,13 @@ def learn_updates(jobs: Iterable[TaskJob], built: Mapping[int, TrainState]) -> N
     `built` has the states of the jobs that have been built, by number. One is enough, for its task's size.
     """
     by_number = {job.number: job for job in jobs}
+    known: dict[Hashable, Floats] = {}
     for family in families([job.facts for job in by_number.values()]):
         for job in (by_number[each.number] for each in family if len(family) > 1):
-            job.facts = _with_updates(job, built)
+            job.facts = _with_updates(job, built, known)
 
 
-def _with_updates(job: TaskJob, built: Mapping[int, TrainState]) -> Facts:
+def _with_updates(job: TaskJob, built: Mapping[int, TrainState], known: dict[Hashable, Floats]) -> Facts:
     try:
         if (state := built.get(job.number)) is None or state.step or not is_built_in(state.scheduler):
             state = _copy_of(job, state or next(iter(built.values())))
@@ -37,7 +38,7 @@ def _with_updates(job: TaskJob, built: Mapping[int, TrainState]) -> Facts:
             return job.facts
         pauses = Pauses.of(state)
         optimizer = job.config.optimizer_keys(state)
-        updates = Updates(_settings(state, pauses.end), pauses, optimizer, has_modes(state.optimizer))
+        updates = Updates(_settings(state, pauses.end, known), pauses, optimizer, has_modes(state.optimizer))
         return replace(job.facts, updates=updates)
     except KeepsState as obstacle:
         job.not_shared = str(obstacle)
@@ -49,7 +50,7 @@ def _with_updates(job: TaskJob, built: Mapping[int, TrainState]) -> Facts:
 def require_plain_scheduler(job: TaskJob, state: TrainState) -> None:
     """Raises `KeepsState` if the job's scheduler does more than set the rates, at any step of the run."""
     if not is_built_in(state.scheduler):
-        _settings(_copy_of(job, state), state.length.total_steps)
+        _settings(_copy_of(job, state), state.length.total_steps, {})
 
 
 def _copy_of(job: TaskJob, state: TrainState) -> TrainState:
@@ -63,14 +64,11 @@ def _of_group(group: Group) -> tuple[float, float, float]:
     return float(group["lr"]), float(betas[0] or 0), float(betas[1] or 0)
 
 
-def _settings(state: TrainState, steps: int) -> Floats:
+def _settings(state: TrainState, steps: int, known: dict[Hashable, Floats]) -> Floats:
+    """The rate and the betas, shaped (update, group, 3)."""
     scheduler, optimizer = state.scheduler, state.optimizer
     if is_built_in(scheduler):
-        table = np.tile(list(map(_of_group, optimizer.param_groups)), (steps, 1, 1))
-        table[:, :, 0] = scheduler.rates_ahead(steps).T
-        if (momenta := scheduler.momenta_ahead(steps)) is not None:
-            table[:, :, 1] = momenta[:, None]
-        return table
+        return settings_ahead(scheduler, list(map(_of_group, optimizer.param_groups)), steps, known)
     random, rows = randomness.capture(state.device), []
     with scheduler_steps(state) as step:
         for _ in range(steps):

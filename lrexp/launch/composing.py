@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -25,12 +25,18 @@ def _parse(override: str) -> Override:
     return OverridesParser.create().parse_override(override)
 
 
+def _section_lines(name: str, value: object) -> str:
+    """The lines of `hydra.yaml` for one key of `hydra`."""
+    return to_yaml({"hydra": {name: value}}).partition("\n")[2]
+
+
 class Template:
     """A config that is composed once, and copied for each job that overrides the same scalar keys."""
 
     def __init__(self, config: DictConfig) -> None:
         self._config = config
         self.hydra = cast(dict[str, Any], OmegaConf.to_container(config.hydra, enum_to_str=True))
+        self._section_lines = {name: _section_lines(name, keys) for name, keys in self.hydra.items()}
         self._without_hydra = copy.deepcopy(config)
         with open_dict(self._without_hydra):
             del self._without_hydra["hydra"]
@@ -38,6 +44,11 @@ class Template:
     def job_keys(self, overrides: Sequence[str], number: int) -> dict[str, Any]:
         """The keys of `hydra.job` that differ from job to job."""
         return {"id": str(number), "num": number, **job_names(map(_parse, overrides), self.hydra["job"])}
+
+    def hydra_yaml(self, own: Mapping[str, dict[str, Any]]) -> str:
+        """A job's `hydra.yaml`. `own` has the keys that differ from the template's, by section."""
+        changed = {name: _section_lines(name, self.hydra[name] | keys) for name, keys in own.items()}
+        return "hydra:\n" + "".join((self._section_lines | changed).values())
 
     def fill(
         self, overrides: Sequence[str], scalars: Sequence[Override], number: int
@@ -100,10 +111,9 @@ class Composer:
             "job": template.job_keys(overrides, job.number),
             "runtime": {"output_dir": str(job.folder.path)},
         }
-        hydra = template.hydra | {name: template.hydra[name] | keys for name, keys in own.items()}
         files = {
             "config.yaml": to_yaml(OmegaConf.to_container(job.config.cfg, enum_to_str=True)),
-            "hydra.yaml": to_yaml({"hydra": hydra}),
+            "hydra.yaml": template.hydra_yaml(own),
             "overrides.yaml": to_yaml(overrides),
         }
         folder = job.folder.path / template.hydra["output_subdir"]

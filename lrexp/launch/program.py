@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -17,7 +17,6 @@ from lrexp.config.program import ProgramConfig
 from lrexp.config.schemas import PROGRAM_KEYS
 from lrexp.errors import IgnoredSetting, InputError, SettingError, suggest
 from lrexp.execution import terminal
-from lrexp.execution.program_job import ProgramJob
 from lrexp.execution.resumed_sweep import ResumedSweep
 from lrexp.programs.placeholders import placeholders
 from lrexp.programs.running import require_command
@@ -27,6 +26,9 @@ from lrexp.store.program_record import Reference
 from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import RunFolder
 from lrexp.training.config import RunConfig
+
+if TYPE_CHECKING:
+    from lrexp.execution.program_job import ProgramJob
 
 # Holds a command that has secrets, which a launcher would otherwise pickle into the sweep's folder
 COMMAND_VARIABLE = "LREXP_COMMAND"
@@ -58,8 +60,10 @@ class Program:
 
     def job(
         self, cfg: DictConfig, folder: RunFolder, spec: JobSpec, sweep: ResumedSweep | None, cwd: Path
-    ) -> ProgramJob:
+    ) -> "ProgramJob":
         """The job of a composed config. Raises `InputError` for keys that do not go with the command."""
+        from lrexp.execution.program_job import ProgramJob  # loads the readers, which a task does without
+
         names, config = placeholders(self.shown), ProgramConfig(cfg)
         added = [key for key in spec.leaves() if key.partition(".")[0] not in (*PROGRAM_KEYS, "schedule")]
         self._check(config, spec, added, names)

@@ -19,7 +19,6 @@ from lrexp.execution.pool import call_apart
 from lrexp.launch.auto_lr import RANGE_TESTS, is_auto, range_test_error
 from lrexp.launch.composing import Composer
 from lrexp.launch.launch import Launch
-from lrexp.launch.program_sweep import ProgramSweep
 from lrexp.launch.workers import launcher_slots
 from lrexp.store.commands import key_of
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep
@@ -60,7 +59,11 @@ def run_sweep(launch: Any, config: DictConfig, arguments: Sequence[str], batches
     path, overrides = Path(config.hydra.sweep.dir).absolute(), with_params(config, arguments)
     OmegaConf.save(config, path / "multirun.yaml")
     composer = Composer(config, launch)
-    program = ProgramSweep(launch, composer, path, batches.run) if launch.program else None
+    program = None
+    if launch.program is not None:
+        from lrexp.launch.program_sweep import ProgramSweep  # loads the readers, which a task does without
+
+        program = ProgramSweep(launch, composer, path, batches.run)
     if not is_auto(overrides):
         (program.run_grid if program else batches.run)(grid(overrides))
         return

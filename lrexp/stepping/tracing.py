@@ -3,6 +3,7 @@
 import inspect
 import traceback
 from array import array
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from lrexp.errors import SchedulerFailed
 from lrexp.stepping.scheduler import CurveScheduler
-from lrexp.trace import Trace
+from lrexp.trace import Floats, Trace
 
 
 def used_rates(optimizer: Optimizer) -> list[float]:
@@ -38,6 +39,23 @@ def is_built_in(scheduler: object) -> TypeGuard[CurveScheduler]:
     )
     ours = isinstance(scheduler, CurveScheduler) and type(scheduler).__module__.startswith("lrexp.")
     return ours and not patched
+
+
+def settings_ahead(
+    scheduler: CurveScheduler, now: Sequence[tuple[float, ...]], steps: int, known: dict[Hashable, Floats]
+) -> Floats:
+    """Each group's settings in the next `steps` updates, shaped (update, group, setting).
+
+    `now` has each group's rate, its momentum, and any settings that stay. `known` caches the result for the
+    jobs of other seeds.
+    """
+    key = (scheduler.curve_key(), scheduler.last_epoch, steps, *now)
+    if key not in known:
+        known[key] = table = np.tile(now, (steps, 1, 1))
+        table[:, :, 0] = scheduler.rates_ahead(steps).T
+        if (momenta := scheduler.momenta_ahead(steps)) is not None:
+            table[:, :, 1] = momenta[:, None]
+    return known[key]
 
 
 def step_scheduler(scheduler: LRScheduler) -> None:

@@ -52,9 +52,13 @@ class StackedBatches:
     def gather(self, rows: Tensor, seed_index: Tensor) -> Iterator[Batch]:
         """One update's batches, from its part of `rows()`. `seed_index` is the attribute, on the device."""
         assert self.on_device is not None
-        for batch in rows.index_select(1, seed_index):
-            inputs, targets = (each.index_select(0, batch.view(-1)) for each in self.on_device)
-            yield inputs.unflatten(0, batch.shape), targets.unflatten(0, batch.shape)
+        for batch in rows:
+            # For each seed first, because a whole batch is copied much faster than its rows one by one
+            by_seed = (
+                each.index_select(0, batch.view(-1)).unflatten(0, batch.shape) for each in self.on_device
+            )
+            inputs, targets = (each.index_select(0, seed_index) for each in by_seed)
+            yield inputs, targets
 
     def stream(self, position: DataPosition, updates: int) -> Iterator[Batch]:
         """The batches of the next updates, from each seed's own loader."""

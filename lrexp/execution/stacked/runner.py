@@ -17,6 +17,7 @@ from lrexp.execution.stacked.followers import Followers, Sources
 from lrexp.execution.stacked.stack import MAX_CHUNK, Stack
 from lrexp.execution.stacked.stackable import NotStackable, probe
 from lrexp.execution.state_check import KeepsState
+from lrexp.stepping.tracing import is_built_in
 from lrexp.store.claims import job_locked
 from lrexp.training.batches import checksum
 from lrexp.training.loop import READ_EVERY, suitable_threads, train
@@ -106,7 +107,8 @@ def _train(
 ) -> Iterator[int]:
     stack: Stack | None = None
     time_share = _TimeShare()
-    rows = _numbered(trainer for trainer in trainers if trainer not in followers)
+    # `StackedAdamW` makes one more pass over the rows from the first to the last with a beta1 of its own.
+    rows = _numbered(sorted((each for each in trainers if each not in followers), key=_cycles_momentum))
     while rows:
         with suitable_threads(trainers[0].state) if len(rows) < FEW_JOBS else nullcontext():
             if stack is None:
@@ -137,6 +139,11 @@ def _train_alone(trainer: Trainer, stopping: Stopping, time_share: _TimeShare) -
     state.model.zero_grad()
     trainer.finish(time_share.so_far(1))
     state.optimizer.state.clear()
+
+
+def _cycles_momentum(trainer: Trainer) -> bool:
+    scheduler = trainer.state.scheduler
+    return is_built_in(scheduler) and scheduler.momenta_ahead(0) is not None
 
 
 def _numbered(trainers: Iterable[Trainer]) -> Rows:

@@ -6,7 +6,7 @@ import numpy as np
 
 from lrexp.execution.stacked.stackable import NotStackable, shared_settings
 from lrexp.stepping.groups import Group
-from lrexp.stepping.tracing import is_built_in
+from lrexp.stepping.tracing import is_built_in, settings_ahead
 from lrexp.trace import Floats
 from lrexp.training.state import TrainState
 
@@ -21,15 +21,9 @@ def step_ahead(job: TrainState, updates: int, known: dict[Hashable, Floats]) -> 
     scheduler, optimizer = job.scheduler, job.optimizer
     if not is_built_in(scheduler):
         return _step_through(job, updates)
-    now = [_settings(group) for group in optimizer.param_groups]
-    key = (scheduler.curve_key(), *now)
-    if key not in known:
-        known[key] = table = np.tile(now, (updates, 1, 1))
-        table[:, :, 0] = scheduler.rates_ahead(updates).T
-        if (momenta := scheduler.momenta_ahead(updates)) is not None:
-            table[:, :, 1] = momenta[:, None]
+    table = settings_ahead(scheduler, list(map(_settings, optimizer.param_groups)), updates, known)
     scheduler.seek(scheduler.last_epoch + updates)
-    return known[key]
+    return table
 
 
 def _step_through(job: TrainState, updates: int) -> Floats:
