@@ -38,6 +38,8 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.busy_machine
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.watch_cost
 	$(BIN)/python -m benchmarks.program_search
+	$(BIN)/python -m benchmarks.program_search --timed-jobs 12
+	$(BIN)/python -m benchmarks.filled_slots
 	$(BIN)/python -m benchmarks.simulated_search
 	$(BIN)/python -m benchmarks.scheduler_cost
 	$(BIN)/python -m benchmarks.stacked_sweep --device $(DEVICE)

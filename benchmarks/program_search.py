@@ -4,14 +4,17 @@ The command after `--` has `{seed}` and `{dir}`. Without one, it is examples/pla
 """
 
 import argparse
+import compileall
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.commands import ROOT, machine, python, summary
@@ -58,22 +61,37 @@ def compare_picks(options: argparse.Namespace, scratch: Path) -> None:
 
 
 def compare_times(options: argparse.Namespace, scratch: Path) -> None:
-    """Times a sweep that sets a cosine, between two halves of as many plain runs."""
+    """Times a sweep that sets a cosine, while as many plain runs go one after the other on another core.
 
-    def plain(seed: int) -> float:
-        words = [word.format(seed=seed, dir=scratch / f"plain{seed}") for word in options.command]
+    A shared machine's speed drifts by tens of percent, so times that are taken in turns cannot show 5%.
+    """
+    # The program as it is and the cosine have a job for each seed.
+    seeds = options.timed_jobs // 2
+    words = ["schedule=cosine", f"seed=range({seeds})", f"metric={options.metric}"]
+
+    def plain_runs(folder: Path) -> float:
         started = time.perf_counter()
-        subprocess.run(words, cwd=ROOT, check=True, capture_output=True)
+        for job in range(2 * seeds):
+            command = [word.format(seed=job % seeds, dir=folder / str(job)) for word in options.command]
+            subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
         return time.perf_counter() - started
 
-    half = options.timed_jobs // 2
-    times = [plain(seed) for seed in range(half)]
-    words = ["schedule=cosine", f"seed=range(0,{2 * half - 1})", f"metric={options.metric}"]
-    seconds = sweep(scratch / "timed", words, options.command)
-    times += [plain(seed) for seed in range(half, 2 * half)]
-    jobs, each = len(summary(scratch / "timed")), statistics.fmean(times)
-    ratio = seconds / (jobs * each)
-    print(f"{jobs} jobs: {seconds:.1f} s, {ratio:.3f} times as many plain runs of {each:.1f} s")
+    os.environ["OMP_NUM_THREADS"] = "1"
+    compileall.compile_dir(ROOT / "lrexp", quiet=1)  # as pip does when it installs
+    for repeat in range(options.repeats):
+        folder = scratch / f"timed{repeat}"
+        with ThreadPoolExecutor(1) as thread:
+            plain = thread.submit(plain_runs, scratch / f"plain{repeat}")
+            ours, theirs = sweep(folder, words, options.command), plain.result()
+        rows = summary(folder)
+        if len(rows) != 2 * seeds:
+            raise SystemExit(f"The sweep has {len(rows)} jobs, and there were {2 * seeds} plain runs.")
+        between = ours - sum(float(row["seconds"]) for row in rows)
+        print(
+            f"{len(rows)} jobs of {theirs / len(rows):.1f} s: the sweep takes {ours / theirs:.3f} times as "
+            f"long as the plain runs (wanted: under 1.05). For {between:.1f} s of that, no job runs.",
+            flush=True,
+        )
 
 
 def main() -> None:
@@ -81,11 +99,13 @@ def main() -> None:
     parser.add_argument("--lr-flag", default="--lr", help="the program's option for its rate")
     parser.add_argument("--metric", default="val_loss", help="a loss that the program prints")
     parser.add_argument("--range", default="1e-5,1", help="the interval that Optuna searches")
-    parser.add_argument("--repeats", type=int, default=2, help="searches of each kind")
+    parser.add_argument("--repeats", type=int, default=2, help="searches of each kind, or timed sweeps")
     parser.add_argument("--seeds", type=int, default=4, help="fresh seeds for each pick")
     parser.add_argument("--timed-jobs", type=int, default=0, help="time so many jobs, and compare no picks")
-    parser.add_argument("command", nargs="*", default=EXAMPLE)
+    parser.add_argument("command", nargs="*")
     options = parser.parse_args()
+    # So many epochs make a job last over ten seconds.
+    options.command = options.command or [*EXAMPLE, *["--epochs=260"] * bool(options.timed_jobs)]
     print(machine("cpu"))
     with tempfile.TemporaryDirectory() as scratch:
         (compare_times if options.timed_jobs else compare_picks)(options, Path(scratch))

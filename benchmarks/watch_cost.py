@@ -1,6 +1,6 @@
 """What `lrexp watch` costs the program, and how the watcher fares with ten million updates.
 
-python -m benchmarks.watch_cost [--only update|start|memory|long] [--updates N]
+python -m benchmarks.watch_cost [--only update|set|start|memory|long] [--updates N]
 """
 
 import argparse
@@ -18,6 +18,7 @@ from lrexp import probe
 from lrexp.probe.writer import DIRECT_UPDATES, Writer
 from lrexp.programs.options import Options
 from lrexp.programs.printer import Printer
+from lrexp.programs.rates import Driven
 from lrexp.programs.recording import RECORD
 from lrexp.programs.running import prepare_probe
 from lrexp.programs.watcher import Watcher
@@ -42,7 +43,7 @@ for step in range(1, steps + 1):
 PACE = 1000
 
 
-def update_cost(folder: Path, rounds: int) -> None:
+def update_cost(folder: Path, rounds: int, rates: Driven | None = None) -> None:
     """Takes turns with and without the probe in one process, which cancels the machine's drift."""
     import torch
 
@@ -67,14 +68,15 @@ def update_cost(folder: Path, rounds: int) -> None:
     for _ in range(rounds):
         seconds(5)
         plain = seconds(500)
-        watching = Probe(prepare_probe(folder, look_ahead=True))
+        watching = Probe(prepare_probe(folder, rates, look_ahead=rates is None))
         watching.install()
         watching.hook()
         seconds(DIRECT_UPDATES)  # in which the probe follows the scheduler closely, and writes each update
         pairs.append((plain, seconds(500)))  # with one of its reviews
         watching.uninstall()
     plain, ratio = statistics.median(a for a, _ in pairs), statistics.median(b / a for a, b in pairs)
-    print(f"update: {plain * 1e3:.2f} ms plain, and {ratio:.3f} times that with the probe ({rounds} pairs)")
+    how = "with the probe" if rates is None else "with its rates set"
+    print(f"update: {plain * 1e3:.2f} ms plain, and {ratio:.3f} times that {how} ({rounds} pairs)")
 
 
 def run_program(folder: Path, steps: int, watched: bool) -> list[float]:
@@ -149,11 +151,12 @@ def long_run(folder: Path, updates: int, seconds: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=("update", "start", "memory", "long"))
+    parser.add_argument("--only", choices=("update", "set", "start", "memory", "long"))
     parser.add_argument("--updates", type=int, default=10**7, help="of the long run")
     arguments = parser.parse_args()
     parts: dict[str, Callable[[Path], None]] = {
         "update": lambda folder: update_cost(folder, 15),
+        "set": lambda folder: update_cost(folder, 15, Driven(np.linspace(1e-3, 0, 1000), {0: [1, 1]})),
         "start": lambda folder: start_cost(folder, 3),
         "memory": lambda folder: memory_growth(folder, 100_000),
         "long": lambda folder: long_run(folder, arguments.updates, 20),

@@ -24,7 +24,7 @@ from lrexp.programs.rates import Driven, Scaled
 from lrexp.programs.running import OUTPUT, run_program
 from lrexp.programs.saved_weights import SavedWeights
 from lrexp.programs.scores import read_scores, shows_divergence
-from lrexp.programs.sources import source_digests, unchanged
+from lrexp.programs.sources import Sources, are_unchanged, code_and_configs
 from lrexp.report.wording import outcome as describe
 from lrexp.store.commands import key_of, shown_path
 from lrexp.store.program_record import ProgramRecord, Reference
@@ -88,9 +88,9 @@ class ProgramJob(Job):
             record = ProgramRecord.read(old)
             if record.reference is None:
                 return False
-            if self.reference is not None and self.reference.outcome == record.reference.outcome:
+            if self.reference and self.reference.outcome == record.reference.outcome and not record.edited:
                 return True
-            return unchanged(record.sources, self.cwd) == record.sources
+            return are_unchanged(record.sources, self.cwd)
         return False
 
     def slots(self) -> list[Slot]:
@@ -204,7 +204,7 @@ class ProgramJob(Job):
         self, folder: RunFolder, spec: JobSpec, env: Mapping[str, str], stopping: Stopping
     ) -> Outcome:
         """Runs the program without setting its rates, and records what the other jobs need to know of it."""
-        sources = source_digests(self.command, self.cwd, with_data=True)
+        sources = Sources(self.command, self.cwd)
         outcome = measured = self._execute(folder, None, env, stopping)
         factor = 1.0
         if outcome.result.status == "diverged" and outcome.was_cut_short and not self.sets_own_rate:
@@ -223,7 +223,10 @@ class ProgramJob(Job):
                 kept = [each for each in spec.overrides if key_of(each) != "lr"]
                 spec = replace(spec, overrides=[*kept, f"lr={peak}"])
         spec = replace(spec, total_steps=reference.updates if reference and reference.peak else None)
-        record = ProgramRecord(unchanged(sources, self.cwd), outcome.names, reference)
+        inputs = sources.inputs(reference.code if reference else ())
+        if reference is not None and reference is not self.reference:
+            reference = replace(reference, code=code_and_configs(inputs))
+        record = ProgramRecord(inputs, outcome.names, reference)
         self._write(folder, spec, outcome, Notes(lr=spec.value("lr")), record, [])
         # Only now, so that a mistake in a baseline's name does not cost the run its result
         if folder == self.folder and reference and (trace := outcome.trace) is not None:
@@ -248,7 +251,7 @@ class ProgramJob(Job):
         elif lr != reference.peak:
             rates = Scaled(lr / reference.peak)
         baselines = self._baselines(lr, length, with_current=self.spec.job is None)
-        sources = source_digests(self.command, self.cwd, with_data=True)
+        sources = Sources(self.command, self.cwd)
         outcome = self._execute(self.folder, rates, env, stopping)
         if (
             isinstance(rates, Driven)
@@ -267,7 +270,7 @@ class ProgramJob(Job):
             total_steps=length.total_steps if isinstance(rates, Driven) else reference.updates,
             warnings=warnings,
         )
-        record = ProgramRecord(unchanged(sources, self.cwd), outcome.names, reference)
+        record = ProgramRecord(sources.inputs(reference.code), outcome.names, reference)
         self._write(self.folder, spec, outcome, replace(notes, lr=lr), record, baselines)
         return outcome
 
@@ -363,6 +366,9 @@ class ProgramJob(Job):
             _link(self.folder.path / DIR, finished.path / DIR)
         self.folder.copy_from(finished, [OUTPUT, PROGRAM])
         super().copy_results(finished)
+        # It ran after an edit, and is kept because the files are still as they were then.
+        if (record := ProgramRecord.read(finished)).edited and self.reference is not None:
+            replace(record, reference=self.reference).write(self.folder)
         result, metric = self.folder.result(), self.config.run_config().metric
         if result.metrics.get(metric) is None:
             scores = read_scores(self.folder.path / OUTPUT, finished.path / DIR, metric).values

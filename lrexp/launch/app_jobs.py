@@ -9,17 +9,19 @@ import time
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import TaskFunction
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from lrexp import formats
+from lrexp.errors import InputError
 from lrexp.execution import terminal
 from lrexp.files import read_json, write_json
-from lrexp.programs.sources import source_digests, unchanged
+from lrexp.programs.sources import Sources, are_unchanged
 from lrexp.store.records import JobSpec, Result
 from lrexp.store.run_folder import RunFolder
 from lrexp.store.sweep_folder import jobs_of
@@ -27,6 +29,7 @@ from lrexp.store.sweep_folder import jobs_of
 # The name of what the app returns
 SCORE = "score"
 SOURCES = "sources.json"
+CONFIG_CHANGED = "The app's config was changed during the search, so its jobs could no longer be compared."
 
 Finished = list[tuple[JobSpec, Result]]
 
@@ -44,6 +47,8 @@ class RecordedApp:
         output = os.path.relpath(hydra.runtime.output_dir, record.path)
         record.write_spec(replace(record.spec(), app_folder=output))
         try:
+            if config_digest(cfg) != record.spec().config["digest"]:
+                raise InputError(CONFIG_CHANGED)
             returned = self.app(cfg)
         except Exception as error:
             traceback.print_exception(error)
@@ -51,6 +56,12 @@ class RecordedApp:
             raise
         record.write_result(replace(_result_of(returned), seconds=time.monotonic() - started))
         return returned
+
+
+def config_digest(cfg: DictConfig) -> str:
+    """Equal for equal configs of the app."""
+    own = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
+    return sha256(OmegaConf.to_yaml(own, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _result_of(returned: Any) -> Result:
@@ -67,27 +78,36 @@ class AppRecords:
 
     def __init__(self, sweep: Path, launch_id: str) -> None:
         self.folder = sweep / ".lrexp" / launch_id
-        # Those of launches whose code is as it is now, and of each other launch
+        # Those of launches whose code and data are as they are now, and of each other launch
         self._valid: Finished = []
         self._doubtful: list[Finished] = []
         # The numbers that new jobs must not take, because a folder of the app has them
         self.finished_numbers: set[int] = set()
+        # Until a job has run
+        self._sources: Sources | None = None
 
-    def start(self, command: Sequence[str]) -> None:
-        """Reads the earlier launches, and records the app's code as it is now."""
+    def start(self, words: Sequence[str]) -> None:
+        """Reads the earlier launches, and records the app's code and data. `words` may name paths."""
         for file in sorted(self.folder.parent.glob(f"*/{SOURCES}")):
             digests = read_json(file, formats.APP_SOURCES, lambda stored: stored["files"])
             finished = _finished(file.parent)
             self.finished_numbers |= {spec.job or 0 for spec, _ in finished}
-            if unchanged(digests, Path.cwd()) == digests:
+            if are_unchanged(digests, Path.cwd()):
                 self._valid += finished
             else:
                 self._doubtful.append(finished)
         self.folder.mkdir(parents=True)
-        write_json(self.folder / SOURCES, formats.APP_SOURCES, {"files": source_digests(command, Path.cwd())})
+        self._sources = Sources(words, Path.cwd())
+        write_json(self.folder / SOURCES, formats.APP_SOURCES, {"files": self._sources.digests})
+
+    def leave_out_outputs(self) -> None:
+        """Call it after jobs have run. What the first of them have written is no source of the app."""
+        if self._sources is not None:
+            write_json(self.folder / SOURCES, formats.APP_SOURCES, {"files": self._sources.inputs()})
+            self._sources = None
 
     def compare_with_earlier(self) -> None:
-        """Accepts each launch from before a change of the code, if the first job's score is the same."""
+        """Accepts each launch from before a change of the files, if the first job's score is the same."""
         now = [(_identity(spec), result.metrics) for spec, result in _finished(self.folder)]
         for finished in self._doubtful:
             if any((_identity(spec), result.metrics) in now for spec, result in finished):

@@ -1,26 +1,31 @@
 """`hydra/sweeper=lrexp`: the search of `lr=auto` over one key of the user's own Hydra app."""
 
+import os
+import re
 import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from hashlib import sha256
 from itertools import count, groupby
 from pathlib import Path
 
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
 from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
+from lrexp.config.origins import plain
 from lrexp.config.overrides import grid, parse_overrides, swept_keys, with_params
 from lrexp.curves import values
 from lrexp.errors import InputError, SettingError
 from lrexp.execution import terminal
-from lrexp.launch.app_jobs import SCORE, AppRecords, RecordedApp
+from lrexp.launch.app_jobs import CONFIG_CHANGED, SCORE, AppRecords, RecordedApp, config_digest
 from lrexp.launch.launch import Launch
 from lrexp.launch.workers import launcher_slots
 from lrexp.programs.secrets import masked
+from lrexp.programs.sources import NOT_DATA
 from lrexp.readers.parsing.names import is_peak_key
 from lrexp.report.sweep_results import write_sweep_results
 from lrexp.store.claims import HYDRA_SWEEP
@@ -34,6 +39,7 @@ from lrexp.sweeps.sweep import read_sweeps
 from lrexp.training.config import LEAST_TRIALS, MAX_SEED
 
 MODES = {"minimize": "min", "maximize": "max"}
+PATH_KEY = re.compile("data|path|dir|folder|file|root|csv", re.I)
 
 
 def sweep_app(context: HydraContext, app: TaskFunction, config: DictConfig, arguments: Sequence[str]) -> None:
@@ -98,25 +104,25 @@ class AppSearch:
             program=["python", *masked([word for word in sys.argv if word not in not_flags])],
             is_app=True,
         )
+        # The overrides and the config of each setting of the other swept keys
+        self.families = [(each, self._compose(each)) for each in grid(self.shared)]
         self.records = AppRecords(self.path, self.spec.id)
 
     def run(self) -> bool:
         """Runs the search in the locked folder. Returns True if some job has failed."""
-        families = grid(self.shared)
         starts = [
-            SearchStart(masked(each), self._peak(self._compose(each)), self.seeds, exact=True)
-            for each in families
+            SearchStart(masked(each), self._peak(cfg), self.seeds, exact=True) for each, cfg in self.families
         ]
         slots = self._earlier_slots() or launcher_slots(self.config.hydra.launcher) or 1
         recorded = RecordedApp(self.app, self.records.folder)
         self.launcher = Plugins.instance().instantiate_launcher(
             hydra_context=self.context, task_function=recorded, config=self.config
         )
-        self.records.start(self.spec.program)
+        self.records.start([*self.spec.program, *self._data_paths()])
         replace(self.spec, slots=slots, peak_key=self.peak_key).write(self.path)
         OmegaConf.save(self.config, self.path / HYDRA_SWEEP)
         try:
-            if (as_it_is := self._as_it_is(families)) is not None:
+            if (as_it_is := self._as_it_is()) is not None:
                 self._run_round([masked(as_it_is)])
                 self.records.compare_with_earlier()
             for jobs in search_rounds(self.path, starts, slots, terminal.note, self.peak_key):
@@ -150,10 +156,11 @@ class AppSearch:
             )
         return old.slots
 
-    def _as_it_is(self, families: Sequence[Sequence[str]]) -> list[str] | None:
+    def _as_it_is(self) -> list[str] | None:
         """The overrides that spell out the app's own settings. None if a swept key has no value."""
         own = next(
-            (list(each) for each in families if _digest(self._compose(each)) == _digest(self.base)), None
+            (list(each) for each, cfg in self.families if config_digest(cfg) == config_digest(self.base)),
+            None,
         )
         if own is None:
             found = {key: _value(self.base, key) for key in self.swept}
@@ -165,6 +172,7 @@ class AppSearch:
 
     def _run_round(self, jobs: Sequence[Sequence[str]]) -> None:
         """Keeps those of the jobs that an earlier launch has finished, and launches the others."""
+        self._require_same_config()
         waiting: dict[int, list[str]] = {}
         for overrides in jobs:
             launched = self._for_app(overrides)
@@ -184,9 +192,24 @@ class AppSearch:
             for number, ended in zip(numbers, returns, strict=True):
                 if ended.status != JobStatus.COMPLETED:
                     self.records.fail(number)
+            self.records.leave_out_outputs()
         results = [job.result for job in read_sweeps([self.path]).jobs]
         if all(result.status == "failed" for result in results):
             raise InputError(f"The search ends, because its first job has failed: {results[0].error}")
+
+    def _require_same_config(self) -> None:
+        """Ends the search if a config file was edited, because Hydra reads the files anew for each job."""
+        if any(config_digest(self._compose(each)) != config_digest(cfg) for each, cfg in self.families):
+            raise InputError(
+                f"{CONFIG_CHANGED} Undo the change or keep it, and give the same command again, with "
+                f"hydra.sweep.dir={shown_path(self.path)}."
+            )
+
+    def _data_paths(self) -> list[str]:
+        """The config's values that may name the app's data. The folders that hold the project do not."""
+        found = (path for _, cfg in self.families for path in _path_values(cfg))
+        around = {*Path.cwd().parents, Path.cwd(), *self.path.parents}
+        return [path for path in dict.fromkeys(found) if Path(os.path.abspath(path)) not in around]  # noqa: PTH100
 
     def _for_app(self, overrides: Sequence[str]) -> list[str]:
         """A job's overrides with the app's key for the seed, and its secrets."""
@@ -200,7 +223,13 @@ class AppSearch:
         found = {key: _value(cfg, key) for key in (*self.swept, self.peak_key)}
         own = {key: _value(self.base, key) for key in self.swept} | {self.peak_key: self._peak(self.base)}
         seed = int(overrides[-1].partition("=")[2])
-        config = {**found, "seed": seed, "metric": SCORE, "metric_mode": self.mode, "digest": _digest(cfg)}
+        config = {
+            **found,
+            "seed": seed,
+            "metric": SCORE,
+            "metric_mode": self.mode,
+            "digest": config_digest(cfg),
+        }
         return JobSpec(
             [],
             list(overrides),
@@ -243,10 +272,14 @@ def _value(cfg: DictConfig, key: str) -> object:
     return OmegaConf.to_container(found) if OmegaConf.is_config(found) else found
 
 
-def _digest(cfg: DictConfig) -> str:
-    """Equal for equal configs of the app."""
-    own = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
-    return sha256(OmegaConf.to_yaml(own, sort_keys=True).encode()).hexdigest()[:16]
+def _path_values(cfg: DictConfig) -> Iterator[str]:
+    """The resolved values of the keys that are named like a path. Other keys' resolvers are not called."""
+    for key in JobSpec([], [], {}, plain(cfg), "").leaves():
+        if PATH_KEY.search(key) and not key.startswith("hydra.") and not NOT_DATA.search(key):
+            with suppress(OmegaConfBaseException):  # It may have a value only within a job.
+                value = OmegaConf.select(cfg, key)
+                listed = list(value) if isinstance(value, ListConfig) else [value]
+                yield from (str(each) for each in listed if isinstance(each, str | Path))
 
 
 def _is_hydras(override: str) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -70,12 +70,18 @@ class Template:
             HydraConfig.instance().cfg = before
 
 
+@lru_cache(maxsize=1)
+def _templates_of(launch: str) -> dict[Hashable, Template]:
+    """The templates of the command with this id, which its sweeper and each round of its search share."""
+    return {}
+
+
 class Composer:
     """Makes the jobs of a sweep, and their `.hydra/` files, as Hydra's own launcher would."""
 
     def __init__(self, sweep: DictConfig, launch: Launch) -> None:
         self._loader, self._sweep, self._launch = GlobalHydra.instance().config_loader(), sweep, launch
-        self._templates: dict[Hashable, Template] = {}
+        self._templates = _templates_of(launch.spec.id)
         self._template_of_job: dict[int, Template] = {}
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
@@ -86,7 +92,8 @@ class Composer:
         """The job with these overrides, from a template where one fits."""
         parsed = list(map(_parse, overrides))
         scalars = [override for override in parsed if _sets_scalar(override, parsed)]
-        key = tuple(each.key_or_group if each in scalars else (each.input_line,) for each in parsed)
+        others = tuple(each.input_line for each in parsed if each not in scalars)
+        key = others, frozenset(each.key_or_group for each in scalars)
         if key not in self._templates:
             self._templates[key] = Template(self.compose(overrides))
         template = self._template_of_job[number] = self._templates[key]

@@ -72,12 +72,12 @@ class ProgramSweep:
         replace(LaunchSpec.read(self.path), size=len(self.folders) + len(waiting)).write(self.path)
         self.run([job.spec.overrides for job in waiting.values()])
 
-    def run_round(self, jobs: Sequence[Overrides]) -> None:
-        """Runs a round of a search. With `{lr}`, the very first job runs alone, to show the metric."""
+    def run_round(self, jobs: Sequence[Overrides], slots: int) -> None:
+        """Runs a round of a search. With `{lr}`, each slot gets one job before the metric is checked."""
         if self.folders:
             self.run(jobs)
-        elif self._run_first(jobs[:1]):
-            self.run(jobs[1:])
+        elif self._learn_from(jobs[0], self._run(jobs[:slots])[0]):
+            self.run(jobs[slots:])
 
     def run_as_it_is(self, jobs: Sequence[ProgramJob]) -> bool:
         """Runs the program as it is for each variant among the jobs. False if the sweep cannot go on."""
@@ -122,19 +122,21 @@ class ProgramSweep:
 
     def _run_first(self, jobs: Sequence[Overrides]) -> bool:
         """Runs these jobs, and keeps what they show for the later ones. False if one has shown too little."""
+        return all(map(self._learn_from, jobs, self._run(jobs)))
+
+    def _learn_from(self, overrides: Overrides, folder: RunFolder) -> bool:
         assert self.launch.program is not None
-        for overrides, folder in zip(jobs, self._run(jobs), strict=True):
-            job, result = self._job(overrides), folder.result()
-            if result.status not in ("done", "diverged"):
-                terminal.note(f"The sweep ends here, because job {folder.spec().job} has {result.status}.")
-                return False
-            record = ProgramRecord.read(folder)
-            if record.reference is None:
-                raise ChildProcessError(job.no_reference(folder))
-            metric = job.config.run_config().metric
-            if result.status == "done" and result.metrics.get(metric) is None and metric not in record.names:
-                raise self._no_metric(metric, record.names, folder)
-            self.launch.program.references[job.variant] = record.reference
+        job, result = self._job(overrides), folder.result()
+        if result.status not in ("done", "diverged"):
+            terminal.note(f"The sweep ends here, because job {folder.spec().job} has {result.status}.")
+            return False
+        record = ProgramRecord.read(folder)
+        if record.reference is None:
+            raise ChildProcessError(job.no_reference(folder))
+        metric = job.config.run_config().metric
+        if result.status == "done" and result.metrics.get(metric) is None and metric not in record.names:
+            raise self._no_metric(metric, record.names, folder)
+        self.launch.program.references[job.variant] = record.reference
         return True
 
     def _no_metric(self, metric: str, names: Sequence[str], folder: RunFolder) -> SettingError:

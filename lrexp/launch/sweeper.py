@@ -84,7 +84,10 @@ def run_sweep(launch: Any, config: DictConfig, arguments: Sequence[str], batches
         starts = [_start(job, spec, program.peak(job), job.config.cfg.seed) for job in of_program]
     slots = launcher_slots(config.hydra.launcher) or len(jobs[0].slots())
     for round_ in search_rounds(path, starts, slots, terminal.note):
-        (program.run_round if program else batches.run)(round_)
+        if program is None:
+            batches.run(round_)
+        else:
+            program.run_round(round_, slots)
 
 
 def _first_trial(job: Job, spec: LaunchSpec) -> tuple[float, int]:

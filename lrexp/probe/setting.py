@@ -33,7 +33,7 @@ class RateSetter:
         for index, group in enumerate(optimizer.param_groups):
             own = group.get("lr")
             # A wrapper may have copied the rate that it was given, and groups may share one tensor.
-            if own is None or any(own is change[1] for change in outer):
+            if own is None or (outer and any(own is change[1] for change in outer)):
                 continue
             if isinstance(own, torch.Tensor) and any(own is change[1] for change in changes):
                 continue

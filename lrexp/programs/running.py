@@ -145,6 +145,8 @@ class RunningProgram:
         known = self.processes()
         self.process.terminate()
         after_signal()
+        if not known and self.process.poll() is not None:
+            return  # Each search reads all of the machine's processes.
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(GRACE_SECONDS)
         if self.process.poll() is not None:
@@ -219,8 +221,10 @@ def run_program(
         finally:
             try:
                 program.end()
-            finally:
+            except BaseException:
                 program.kill()
+                raise
+            finally:
                 program.close()
         recording.read()
         if program.output.error is not None:

@@ -3,16 +3,17 @@
 import os
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from hashlib import sha256
 from itertools import filterfalse, islice
-from operator import attrgetter
 from pathlib import Path
 
+from lrexp.store.commands import named_paths
 from lrexp.store.run_folder import ORIGIN
 from lrexp.store.sweep_folder import SWEEP
 
-SUFFIXES = (".py", ".sh", ".yaml", ".yml", ".toml")
+CODE = (".py", ".sh")
+SUFFIXES = (*CODE, ".yaml", ".yml", ".toml")
 DATA_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".npy", ".npz", ".bin", ".parquet", ".h5", ".pkl")
 # With one of these words in its path, such a file is something else, such as lrexp's own output.
 NOT_DATA = re.compile(r"(?<![a-z])(log|out|output|err|std...|result|note|readme|wandb)s?(?![a-z])", re.I)
@@ -24,27 +25,48 @@ MOST_DATA_FILES = 100
 MOST_BYTES = 1_000_000
 
 
-def source_digests(command: Sequence[str], cwd: Path, with_data: bool = False) -> dict[str, str]:
-    """A digest of each file that the command names, and of the code and configs below its script's folder.
+class Sources:
+    """A digest of each file and folder that a program may read, taken before it runs.
 
-    `with_data` adds the folders that it names, and the nearest data files. Some of those may be outputs.
+    These are the ones that `words` name, and below its script's folder the code, the configs and the nearest
+    data files. `words` are its command, and any other values that may be paths.
     """
-    words = [word.partition("=")[2] if word.startswith("-") or "=" in word else word for word in command]
-    # os.path, because its functions do not raise on a name that no file could have
-    named = [word for word in words if os.path.isfile(cwd / word)]  # noqa: PTH113
-    scripts = [word for word in named if word.endswith((".py", ".sh"))]
-    entries = list(islice(_entries((cwd / scripts[0]).parent if scripts else cwd), MOST_ENTRIES))
-    beside = [os.path.relpath(entry, cwd) for entry in entries if entry.endswith(SUFFIXES)]
-    if with_data:
-        named += [word for word in words if word and os.path.isdir(cwd / word)]  # noqa: PTH112
+
+    def __init__(self, words: Sequence[str], cwd: Path) -> None:
+        named = [word for word in named_paths(words) if word and _is_file_or_folder(cwd / word)]
+        scripts = [word for word in named if word.endswith(CODE)]
+        entries = list(islice(_entries((cwd / scripts[0]).parent if scripts else cwd), MOST_ENTRIES))
+        code = [os.path.relpath(entry, cwd) for entry in entries if entry.endswith(SUFFIXES)]
         data = (os.path.relpath(entry, cwd) for entry in entries if entry.endswith(DATA_SUFFIXES))
-        beside += islice(filterfalse(NOT_DATA.search, data), MOST_DATA_FILES)
-    return {name: _digest(cwd / name) for name in dict.fromkeys([*named, *beside])}
+        names = dict.fromkeys([*named, *code, *islice(filterfalse(NOT_DATA.search, data), MOST_DATA_FILES)])
+        self._cwd = cwd
+        self._stamps = {name: _stamp(cwd / name) for name in names}
+        self.digests = {name: _digest(cwd / name, stamp) for name, stamp in self._stamps.items()}
+
+    def inputs(self, known: Collection[str] = ()) -> dict[str, str]:
+        """The digests, without those of what has been written since, which is taken for the program's output.
+
+        Code and the `known` inputs stay, since it is the user who has edited those.
+        """
+        return {
+            name: digest
+            for name, digest in self.digests.items()
+            if name.endswith(CODE) or name in known or _stamp(self._cwd / name) == self._stamps[name]
+        }
 
 
-def unchanged(digests: Mapping[str, str], cwd: Path) -> dict[str, str]:
-    """Those of the digests that the files still have."""
-    return {name: digest for name, digest in digests.items() if _digest(cwd / name) == digest}
+def code_and_configs(digests: Mapping[str, str]) -> dict[str, str]:
+    return {name: digest for name, digest in digests.items() if name.endswith(SUFFIXES)}
+
+
+def are_unchanged(digests: Mapping[str, str], cwd: Path) -> bool:
+    """True if the files still have these digests."""
+    return all(_digest(cwd / name, _stamp(cwd / name)) == digest for name, digest in digests.items())
+
+
+def _is_file_or_folder(path: Path) -> bool:
+    # os.path, because its functions do not raise on a name that no file could have
+    return os.path.isfile(path) or os.path.isdir(path)  # noqa: PTH112, PTH113
 
 
 def _entries(folder: Path) -> Iterator[str]:
@@ -62,17 +84,29 @@ def _entries(folder: Path) -> Iterator[str]:
             yield from (each.path for each in entries)
 
 
-def _digest(path: Path) -> str:
+def _stamp(path: Path) -> str:
+    """A file's size and time of change, or a digest of those of a folder's files."""
     try:
-        status = path.stat()
         if path.is_dir():
-            files = filter(Path.is_file, map(Path, islice(_entries(path), MOST_ENTRIES)))
-            listed = sorted(
-                (str(x.relative_to(path)), *attrgetter("st_size", "st_mtime_ns")(x.stat())) for x in files
-            )
+            start = len(os.path.join(path, ""))  # noqa: PTH118
+            files = filter(os.path.isfile, islice(_entries(path), MOST_ENTRIES))
+            listed = sorted((file[start:], *_size_and_time(file)) for file in files)
             return sha256(ascii(listed).encode()).hexdigest()[:16]
-        if status.st_size > MOST_BYTES or not path.is_file():
-            return f"{status.st_size} bytes at {status.st_mtime_ns}"
-        return sha256(path.read_bytes()).hexdigest()[:16]
+        return "{} bytes at {}".format(*_size_and_time(path))
     except OSError:
         return "unreadable"
+
+
+def _size_and_time(path: str | Path) -> tuple[int, int]:
+    status = os.stat(path)  # noqa: PTH116
+    return status.st_size, status.st_mtime_ns
+
+
+def _digest(path: Path, stamp: str) -> str:
+    """A digest of a small file's contents. For anything else, its stamp."""
+    try:
+        if path.is_file() and path.stat().st_size <= MOST_BYTES:
+            return sha256(path.read_bytes()).hexdigest()[:16]
+    except OSError:
+        return "unreadable"
+    return stamp

@@ -24,16 +24,24 @@ class Reference:
     shares: dict[str, list[float]] = field(default_factory=dict)
     # Likewise: its first step, and the main optimizer's updates for each of its own
     timing: dict[str, list[float]] = field(default_factory=dict)
+    # Those of the first job's `sources` that are code or configs
+    code: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class ProgramRecord:
-    # A digest of each file of the program's code and configs, by its path from the working directory
+    # A digest of each file of the program's code, configs and data, by its path from the working directory
     sources: dict[str, str]
     # Of all numbers in its output and its logs
     names: list[str]
     # None for a first job that failed
     reference: Reference | None
+
+    @property
+    def edited(self) -> list[str]:
+        """The code and configs that were changed between the start of the first job and that of this one."""
+        first = self.reference.code if self.reference else {}
+        return [name for name, digest in first.items() if self.sources.get(name, digest) != digest]
 
     def write(self, folder: RunFolder) -> None:
         write_json(folder.path / PROGRAM, formats.PROGRAM_RECORD, asdict(self))

@@ -3,9 +3,13 @@
 Each private check returns its warning, or nothing if it does not apply.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 
+from lrexp.store.commands import named_paths
+from lrexp.store.program_record import ProgramRecord
+from lrexp.store.run_folder import PROGRAM
 from lrexp.sweeps.logged.arguments import differing_data
 from lrexp.sweeps.ranking import Ranking
 from lrexp.sweeps.settings import Setting
@@ -27,6 +31,10 @@ def unfair_comparisons(sweep: Sweep, ranked: Sequence[Setting]) -> dict[str, str
     found = {"different-tasks": _different_data(jobs, metric) or _different_stated_data(jobs, metric)}
     if len(ranked) > 1 and len({bool(job.spec.changed_at) for job in jobs}) > 1:
         found["changed-mid-run"] = _changed_mid_run(jobs)
+    # Another file beside the script may be nothing that the program uses.
+    named = {os.path.normpath(each) for each in named_paths(sweep.program)}
+    if not named.isdisjoint(map(os.path.normpath, _edited_files(jobs))):
+        found["changed-program"] = _changed_program(jobs)
     return {name: message for name, message in found.items() if message}
 
 
@@ -43,6 +51,7 @@ def ranking_caveats(sweep: Sweep, ranking: Ranking) -> dict[str, str]:
         "unequal-budget": _unequal_budget(jobs),
         "different-tasks": _different_tasks(jobs, sweep.metric.name),
         "changed-mid-run": _changed_mid_run(jobs) or _resumed_unrecorded(jobs),
+        "changed-program": _changed_program(jobs),
         "job-warning": _job_warnings(jobs),
     }
     return {name: message for name, message in found.items() if message}
@@ -173,6 +182,26 @@ def _changed_mid_run(jobs: Sequence[JobRecord]) -> str | None:
         f"Resuming changed {' and '.join(keys)} in mid-run, in {_job_names(changed)}. "
         f"Such jobs do not follow their settings from step 0{unlike}.{warmup} "
         "A sweep without resume= may name another winner."
+    )
+
+
+def _edited_files(jobs: Sequence[JobRecord]) -> dict[str, list[JobRecord]]:
+    """Each file of a program that was edited during its sweep, with the jobs that started after that."""
+    found = defaultdict(list)
+    for job in jobs:
+        for name in ProgramRecord.read(job.folder).edited if job.folder.has(PROGRAM) else ():
+            found[name].append(job)
+    return found
+
+
+def _changed_program(jobs: Sequence[JobRecord]) -> str | None:
+    """The program's code or configs were edited while the sweep ran."""
+    if not (edited := _edited_files(jobs)):
+        return None
+    files = first_few([f"{name} (in {_job_names(later)})" for name, later in edited.items()])
+    return (
+        f"Not all jobs ran with the first job's files. Edited since: {files}. "
+        "Resume the sweep, which runs the jobs again that differ from the program as it is now."
     )
 
 

@@ -73,12 +73,20 @@ class Setting:
     @cached_property
     def family(self) -> str:
         """Its values other than `lr`, as text. Settings that differ only in `lr` are one family."""
-        return as_overrides(comparable(self.family_values))
+        return as_overrides(comparable(self._without_unused(self.family_values)))
 
     @property
     def label(self) -> str:
         """Its name in messages, as in "schedule=cosine lr=0.01"."""
-        return as_overrides(self.values) or "the only setting"
+        return as_overrides(self._without_unused(self.values)) or "the only setting"
+
+    def _without_unused(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Without the keys that a program's own schedule lacks, which are swept for the other schedules."""
+        spec = self.jobs[0].spec
+        if not (spec.program and spec.schedule == "own"):
+            return values
+        unused = {key for key in values if key.startswith("schedule.") or key == "steps"}
+        return {key: value for key, value in values.items() if value is not None or key not in unused}
 
 
 def as_overrides(values: dict[str, Any]) -> str:

@@ -118,6 +118,46 @@ def test_it_goes_on_after_a_kill_and_notices_changed_code(app, tmp_path, monkeyp
 
 
 @pytest.mark.slow
+def test_it_runs_again_after_the_data_has_changed_and_not_for_its_own_outputs(
+    app, tmp_path, tmp_path_factory
+):
+    (data := tmp_path_factory.mktemp("elsewhere") / "best").write_text("0.02")
+    (tmp_path / "scores.csv").write_text("")
+    reads = "lr / float(Path(cfg.data.file).read_text())"
+    writes = '    (HERE / "scores.csv").write_text(str(loss))\n    return {'
+    (tmp_path / "train.py").write_text(APP.replace("lr / 0.02", reads).replace("    return {", writes))
+    keys = (
+        f"root: {tmp_path}\nwhere: {data.parent}\ndata: {{file: '${{where}}/best', dir: '${{hydra:job.x}}'}}"
+    )
+    (tmp_path / "conf/config.yaml").write_text(CONFIG + keys)
+    words = ["model.lr=auto", "hydra.sweeper.trials=5"]
+    app(*words)
+    (tmp_path / "nohup.out").write_text("lrexp's output")
+    assert app(*words)[1] == []
+    assert verdict(tmp_path / "sweep")["best"]["model.lr"] > 0.002
+    data.write_text("0.0005")
+    app(*words)
+    assert verdict(tmp_path / "sweep")["best"]["model.lr"] < 0.002
+
+
+@pytest.mark.slow
+def test_an_edit_of_the_config_ends_the_search_and_no_job_runs_with_it(app, tmp_path):
+    option = tmp_path / "conf/model/scheduler/step.yaml"
+    before = option.read_text()
+    (tmp_path / "new").write_text("name: edited\ncost: -9")
+    edits = f'    if HydraConfig.get().job.num and os.path.exists("new"): os.rename("new", "{option}")\n'
+    (tmp_path / "train.py").write_text(APP.replace("    if cfg.model.lr >", edits + "    if cfg.model.lr >"))
+    words = ["model.lr=auto", "hydra.sweeper.trials=5"]
+    text, first = app(*words, status=2)
+    assert "config was changed during the search" in text
+    assert [call.split()[0] for call in first] == ["step", "step"]
+    option.write_text(before)
+    assert not set(first) & set(app(*words)[1])
+    listed = csv.DictReader((tmp_path / "sweep/summary.csv").read_text().splitlines())
+    assert min(float(row["score"]) for row in listed) > 1
+
+
+@pytest.mark.slow
 def test_a_typed_key_a_maximum_and_no_seed_under_joblib(app, tmp_path):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]

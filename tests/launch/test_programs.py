@@ -84,6 +84,21 @@ def test_a_search_finds_the_rate_of_a_program_that_is_not_pytorch(program, start
     assert ["lr=0.003"] in [each["argv"] for each in starts()[:3]]
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="jobs run side by side only on Linux")
+def test_a_search_fills_its_slots_from_its_first_job(program, starts):
+    waits = """
+deadline = time.time() + 60
+while len(open("starts.jsonl").readlines()) % 4 and not os.path.exists(f"left{mine // 4}"):
+    assert time.time() < deadline
+    time.sleep(0.02)
+open(f"left{mine // 4}", "w")
+"""
+    mine = 'mine = [json.loads(x)["pid"] for x in open("starts.jsonl")].index(os.getpid())'
+    call = program(BOWL + mine + waits + PRINT, "lr={lr}", "seed={seed}", "noise=0.01", "out={dir}")
+    assert statuses(call("-m", "lr=auto", "parallel=4")) == ["done"] * 12
+
+
 def test_a_placeholders_value_stays_one_word_and_as_it_was_typed(program, starts, tmp_path):
     call = program(
         BOWL + PRINT, "lr={lr}", "a={text}", "{flag}", "{model.wd}", "{other}", '{"k": 1}', "{dir}"
@@ -161,6 +176,42 @@ def test_resuming_runs_again_after_the_data_has_changed(program, starts, tmp_pat
     assert len(starts()) == 2
     file.write_text("0.3")
     assert call(f"resume={same.path}").json("verdict.json")["best"] == {"lr": 0.3}
+
+
+EDITS = 'if lr == 0.03 and not os.path.exists("edited"): os.rename("new", {!r}); open("edited", "w")\n'
+
+
+@pytest.mark.parametrize("keeps_edit", [False, True])
+@pytest.mark.further_cases_slow
+def test_an_edit_during_a_sweep_gives_no_winner_until_it_is_resumed(program, starts, tmp_path, keeps_edit):
+    before = BOWL + EDITS.format("train.py") + PRINT
+    after = before.replace("loss = 1 +", "loss = -9 +")
+    (tmp_path / "new").write_text(after)
+    edited = program(before, "lr={lr}")("-m", "lr=0.01,0.03,0.3")
+    verdict = edited.json("verdict.json")
+    assert verdict["best"] is None
+    assert "train.py (in job 2)" in {x["id"]: x["message"] for x in verdict["warnings"]}["changed-program"]
+
+    resumed = program(after if keeps_edit else before, "lr={lr}")(f"resume={edited.path}")
+    assert [each["argv"][0] for each in starts()[3:]] == (
+        ["lr=0.01", "lr=0.03"] if keeps_edit else ["lr=0.3"]
+    )
+    assert resumed.job(2).json()["val_loss"] == approx(-8 if keeps_edit else 2)
+    assert resumed.json("verdict.json")["best"] == {"lr": 0.03}
+    assert "changed-program" not in str(resumed.json("verdict.json"))
+
+
+@pytest.mark.slow
+def test_an_edit_of_another_file_is_named_and_one_that_the_program_writes_is_not(program, tmp_path):
+    for name, text in {"plot.yaml": "a: 1", "new": "a: 2", "args.yaml": "lr: 0.01"}.items():
+        (tmp_path / name).write_text(text)
+    writes = 'open("args.yaml", "w").write(f"lr: {lr}")\n'
+    sweep = program(BOWL + EDITS.format("plot.yaml") + writes + PRINT, "lr={lr}")("-m", "lr=0.01,0.03,0.3")
+    verdict = sweep.json("verdict.json")
+    assert verdict["best"] == {"lr": 0.03}
+    messages = {each["id"]: each["message"] for each in verdict["warnings"]}
+    assert "Edited since: plot.yaml (in job 2). " in messages["changed-program"]
+    assert "put {seed} into the command" in messages["single-seed"]
 
 
 def test_resuming_takes_the_same_command_and_no_file_holds_its_secret(program, run, starts):
@@ -242,6 +293,8 @@ def test_a_sweep_begins_with_the_program_as_it_is_and_keeps_the_groups_shares(pr
         0.013,
         0.13,
     )
+    assert "null" not in sweep.out.partition("\n")[0]
+    assert "(schedule=own lr=0.013)" in sweep.out
     assert "Training loss" in (sweep.path / "report.html").read_text()
     assert call(f"resume={sweep.path}").json("verdict.json") == verdict
     assert len(starts()) == 4

@@ -3,10 +3,16 @@
 import html
 
 import pytest
+import torch
+from hydra.utils import instantiate
+from omegaconf import OmegaConf
 from pytest import approx
 
 import lrexp
 from lrexp.config import custom
+from lrexp.config.schemas import schedule_schemas
+from lrexp.config.targets import call
+from lrexp.curves.registry import SCHEDULES
 
 NEW = "polynomial,exponential,inverse_sqrt,step,restarts,phases"
 STEP_LR = {"_target_": "torch.optim.lr_scheduler.StepLR", "step_size": 2, "gamma": 0.5}
@@ -127,3 +133,14 @@ def test_a_sweep_without_a_winner_offers_nothing(run, mine, no_plots):
     done = run("-m", *mine(), "dry_run=true", "steps=5", "seed=0,1")
     assert "translate" not in done.out
     assert done.err.count("dry run of 5 steps") == 2
+
+
+@pytest.mark.parametrize("name", [name for name in SCHEDULES if name != "phases"])  # whose keys are nested
+def test_a_built_in_option_is_built_as_hydra_would_and_without_it(name, monkeypatch, sgd, used):
+    node = OmegaConf.to_container(OmegaConf.structured(schedule_schemas()[name]))
+    node |= {"total_steps": 600, "steps_per_epoch": 10}
+    theirs = instantiate(node, optimizer=sgd(0.1, kind=torch.optim.Adam), _convert_="all")
+    monkeypatch.delattr("hydra.utils.instantiate")
+    ours = call("schedule", node, optimizer=sgd(0.1, kind=torch.optim.Adam))
+    assert type(ours) is type(theirs)
+    assert used(ours, 600) == used(theirs, 600)

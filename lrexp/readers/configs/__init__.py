@@ -25,7 +25,7 @@ from lrexp.readers.reader import Reader, Score
 from lrexp.readers.source import Source
 from lrexp.trace import Trace, TracedConfig, rate_column
 
-# A longer run is traced at every tenth step, or every hundredth, and so on.
+# With more rates than this, in all groups, a run is traced at every 100th step, or every 1,000th, and so on.
 MAX_RATES = 10_000_000
 MAX_STEPS = 10**12
 # The value of a key that a config leaves open, which the user must then supply
