@@ -44,8 +44,6 @@ def check(
     from lrexp.analysis.expectations import Expected
     from lrexp.analysis.rules import SEVERITIES
     from lrexp.curves import values
-    from lrexp.readers.configs import Supplied
-    from lrexp.readers.sources import load
     from lrexp.report.notebook import CheckResult
 
     if not isinstance(expect, str | None):
@@ -54,17 +52,7 @@ def check(
     rules = [
         values.choice("ignore", x, SEVERITIES) for x in ([ignore] if isinstance(ignore, str) else ignore)
     ]
-    if isinstance(source, Trace):
-        if not source.rates.size:
-            raise InputError("The trace has no steps to check.")
-        log = RateLog.of(source)
-    elif isinstance(source, str | os.PathLike):
-        supplied = Supplied(steps, settings or {}, steps_per_epoch=steps_per_epoch)
-        log = load(source, column, supplied, pattern=pattern, with_metrics=True)
-    else:
-        raise InputError(
-            f"check got a {type(source).__name__}. Give a path, or a trace as from lrexp.record."
-        )
+    log = _log_of(source, column, pattern, steps, settings, steps_per_epoch, with_metrics=True)
     if steps_per_epoch is not None:
         log = log.in_steps(values.whole("steps_per_epoch", steps_per_epoch))
     return CheckResult(**vars(checking.check(log, expected, rules, partial=partial)))
@@ -92,12 +80,33 @@ def translate(
         >>> assert result.comparison.match
     """
     from lrexp import translation
+
+    log = _log_of(source, column, pattern, steps, settings, steps_per_epoch)
+    return translation.translate(log, to, steps=steps, steps_per_epoch=steps_per_epoch)
+
+
+def _log_of(
+    source: object,
+    column: str | None,
+    pattern: str | None,
+    steps: int | None,
+    settings: Mapping[str, object] | None,
+    steps_per_epoch: int | None,
+    with_metrics: bool = False,
+) -> RateLog:
     from lrexp.readers.configs import Supplied
     from lrexp.readers.sources import load
 
-    supplied = Supplied(steps, settings or {}, steps_per_epoch=steps_per_epoch)
-    log = source if isinstance(source, Trace) else load(source, column, supplied, pattern=pattern)
-    return translation.translate(log, to, steps=steps, steps_per_epoch=steps_per_epoch)
+    if isinstance(source, str | os.PathLike):
+        supplied = Supplied(steps, settings or {}, steps_per_epoch=steps_per_epoch)
+        return load(source, column, supplied, pattern=pattern, with_metrics=with_metrics)
+    if not isinstance(source, Trace):
+        raise InputError(
+            f"The source is a {type(source).__name__}. Give a path, or a trace as from lrexp.record."
+        )
+    if not source.rates.size:
+        raise InputError("The trace has no steps.")
+    return RateLog.of(source)
 
 
 def sweep(task: "Callable[..., Task] | Sequence[str | os.PathLike[str]]", *overrides: str) -> "SweepResult":

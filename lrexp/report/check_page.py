@@ -45,6 +45,7 @@ def write_check_page(
         verdict=check_wording.verdict(found),
         summary=summary,
         schedule=check_wording.schedule(found),
+        so_far=preview is not None and preview.steps[-1] > found.log.trace.steps[-1],
         caveats=check_wording.caveats(found),
         command=check_wording.command(found),
         plots=check_plots(found, preview),

@@ -95,6 +95,9 @@ def test_a_resized_pickle_goes_on_and_holds_no_formula(schedule, scheduler_of, u
     resized.load_state_dict(short.state_dict())
     pickled = pickle.dumps(resized)
     assert b"partial" not in pickled and b"Floor" not in pickled
+    # torch's own private attributes are a part of its schedulers' pickles too.
+    of_torch = vars(torch.optim.lr_scheduler.StepLR(scheduler_of(schedule).optimizer, 1))
+    assert [x for x in resized.__getstate__()["attributes"] if x.startswith("_") and x not in of_torch] == []
     assert used(pickle.loads(pickled), 40) == used(resized, 40)
 
 

@@ -124,6 +124,7 @@ def test_preview_names_a_rebound_on_the_third_day_and_ends_the_program(watch):
     assert (len(column("w/trace.csv")), len(column("w/preview.csv"))) == (20, 60_000)
     assert [each["rule"] for each in stored("w/check.json")["findings"]] == ["rebound"]
     assert stored("w/result.json")["status"] == "stopped"
+    assert "Schedule of the updates so far:" in Path("w/report.html").read_text()
     assert main(["check", "w"]) == 1
 
 
