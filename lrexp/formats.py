@@ -57,7 +57,6 @@ WATCH = Format()  # watch.json
 # A sweep's folder
 SWEEP_SPEC = Format()  # sweep.json
 VERDICT = Format()  # verdict.json
-APP_SOURCES = Format()  # sources.json, of a search in a Hydra app
 
 # What --json prints
 CHECK_OUTPUT = Format()

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,12 +25,13 @@ from lrexp.programs.rates import Driven, Scaled
 from lrexp.programs.running import OUTPUT, run_program
 from lrexp.programs.saved_weights import SavedWeights
 from lrexp.programs.scores import read_scores, shows_divergence
-from lrexp.programs.sources import Sources, are_unchanged, code_and_configs
+from lrexp.programs.sources import Sources, are_unchanged, digests_now
 from lrexp.report.wording import outcome as describe
 from lrexp.store.commands import key_of, shown_path
 from lrexp.store.program_record import ProgramRecord, Reference
 from lrexp.store.records import Baseline, JobSpec, Notes
 from lrexp.store.run_folder import COMPARISON, PROGRAM, TRACE, RunFolder
+from lrexp.store.source_changes import SourceChanges
 from lrexp.training.interrupts import deferred_signals
 
 if TYPE_CHECKING:
@@ -69,18 +71,23 @@ class ProgramJob(Job):
     @property
     def variant(self) -> str:
         """Equal for jobs that share a first job. A placeholder's value may change the length or the peak."""
-        values = {} if self.sets_own_rate else self.values
-        return json.dumps({name: value for name, value in values.items() if name != "seed"}, sort_keys=True)
+        return json.dumps({} if self.sets_own_rate else self._own_values, sort_keys=True)
+
+    @property
+    def _own_values(self) -> dict[str, str]:
+        return {name: value for name, value in self.values.items() if name not in ("seed", "lr")}
 
     def first_facts(self, facts: Facts) -> Facts:
         return replace(facts, not_stackable=IS_PROGRAM, not_shareable=IS_PROGRAM)
 
     def finished_run(self) -> RunFolder | None:
         old = super().finished_run()
-        return old if old is not None and self._is_fresh(old) else None
+        if old is None or self.resumed_sweep is None:
+            return None
+        return old if self._is_fresh(old, self.resumed_sweep.source_changes(old)) else None
 
-    def _is_fresh(self, old: RunFolder) -> bool:
-        """True if the program has not changed since the job in `old` ran.
+    def _is_fresh(self, old: RunFolder, changes: SourceChanges) -> bool:
+        """True if the program has not changed since the job in `old` ran. `changes` are those of its launch.
 
         Either its files are the same, or running it as it is gave the same outcome then and now.
         """
@@ -88,10 +95,17 @@ class ProgramJob(Job):
             record = ProgramRecord.read(old)
             if record.reference is None:
                 return False
-            if self.reference and self.reference.outcome == record.reference.outcome and not record.edited:
-                return True
-            return are_unchanged(record.sources, self.cwd)
+            first, unchecked = self.reference, None
+            if first and first.outcome == record.reference.outcome and first.values == self._own_values:
+                unchecked = changes.beyond_first_job(record)
+            return are_unchanged(changes.inputs(record) if unchecked is None else unchecked, self.cwd)
         return False
+
+    @cached_property
+    def _changes_of_resumed_run(self) -> SourceChanges:
+        return SourceChanges.read(
+            [RunFolder(self.resumed.path / CURRENT), self.resumed] if self.resumed else []
+        )
 
     def slots(self) -> list[Slot]:
         keys = self.config.run_config()
@@ -175,14 +189,16 @@ class ProgramJob(Job):
     def _resumed_reference(self) -> RunFolder | None:
         """The resumed run's job of the program as it is, if that had the same placeholders and files."""
         for old in (self.resumed, RunFolder(self.resumed.path / CURRENT)) if self.resumed else ():
-            if self._is_fresh(old) and old.spec().current:
+            if self._is_fresh(old, self._changes_of_resumed_run) and old.spec().current:
                 same = (old.spec().value(name) == self.spec.value(name) for name in self.values)
                 return old if all(same) else None
         return None
 
     def _reuses_resumed_run(self) -> bool:
         old = self.resumed
-        if old is None or not self._is_fresh(old) or old.result().status not in ("done", "diverged"):
+        if old is None or not self._is_fresh(old, self._changes_of_resumed_run):
+            return False
+        if old.result().status not in ("done", "diverged"):
             return False
         if alike(old.spec().leaves(), TO_REUSE) != alike(self.spec.leaves(), TO_REUSE):
             return False
@@ -204,7 +220,7 @@ class ProgramJob(Job):
         self, folder: RunFolder, spec: JobSpec, env: Mapping[str, str], stopping: Stopping
     ) -> Outcome:
         """Runs the program without setting its rates, and records what the other jobs need to know of it."""
-        sources = Sources(self.command, self.cwd)
+        sources = Sources(filled(self.command, self.values), self.cwd)
         outcome = measured = self._execute(folder, None, env, stopping)
         factor = 1.0
         if outcome.result.status == "diverged" and outcome.was_cut_short and not self.sets_own_rate:
@@ -223,10 +239,9 @@ class ProgramJob(Job):
                 kept = [each for each in spec.overrides if key_of(each) != "lr"]
                 spec = replace(spec, overrides=[*kept, f"lr={peak}"])
         spec = replace(spec, total_steps=reference.updates if reference and reference.peak else None)
-        inputs = sources.inputs(reference.code if reference else ())
         if reference is not None and reference is not self.reference:
-            reference = replace(reference, code=code_and_configs(inputs))
-        record = ProgramRecord(inputs, outcome.names, reference)
+            reference = replace(reference, values=self._own_values)
+        record = sources.record(outcome.names, reference, outcome.result.status == "done")
         self._write(folder, spec, outcome, Notes(lr=spec.value("lr")), record, [])
         # Only now, so that a mistake in a baseline's name does not cost the run its result
         if folder == self.folder and reference and (trace := outcome.trace) is not None:
@@ -251,7 +266,7 @@ class ProgramJob(Job):
         elif lr != reference.peak:
             rates = Scaled(lr / reference.peak)
         baselines = self._baselines(lr, length, with_current=self.spec.job is None)
-        sources = Sources(self.command, self.cwd)
+        sources = Sources(filled(self.command, self.values), self.cwd)
         outcome = self._execute(self.folder, rates, env, stopping)
         if (
             isinstance(rates, Driven)
@@ -270,7 +285,7 @@ class ProgramJob(Job):
             total_steps=length.total_steps if isinstance(rates, Driven) else reference.updates,
             warnings=warnings,
         )
-        record = ProgramRecord(sources.inputs(reference.code), outcome.names, reference)
+        record = sources.record(outcome.names, reference, outcome.result.status == "done")
         self._write(self.folder, spec, outcome, replace(notes, lr=lr), record, baselines)
         return outcome
 
@@ -366,9 +381,10 @@ class ProgramJob(Job):
             _link(self.folder.path / DIR, finished.path / DIR)
         self.folder.copy_from(finished, [OUTPUT, PROGRAM])
         super().copy_results(finished)
-        # It ran after an edit, and is kept because the files are still as they were then.
-        if (record := ProgramRecord.read(finished)).edited and self.reference is not None:
-            replace(record, reference=self.reference).write(self.folder)
+        # It stands for a job of the program as that is now.
+        record = ProgramRecord.read(finished)
+        sources = digests_now(record.sources, self.cwd)
+        replace(record, sources=sources, reference=self.reference or record.reference).write(self.folder)
         result, metric = self.folder.result(), self.config.run_config().metric
         if result.metrics.get(metric) is None:
             scores = read_scores(self.folder.path / OUTPUT, finished.path / DIR, metric).values

@@ -11,6 +11,7 @@ from lrexp.errors import InputError
 from lrexp.execution.plan import TO_RESUME, TO_REUSE, alike
 from lrexp.store.records import JobSpec
 from lrexp.store.run_folder import CHECKPOINT, TRACE, RunFolder
+from lrexp.store.source_changes import SourceChanges
 from lrexp.store.sweep_folder import LaunchSpec, is_sweep, jobs_of
 
 
@@ -26,6 +27,9 @@ class ResumedSweep:
     folders: dict[str, RunFolder] = field(default_factory=dict)
     # Of all its jobs
     specs: list[JobSpec] = field(default_factory=list)
+    # Those of its jobs that have ended, in their order, by the id of their launch
+    ended: dict[str, list[RunFolder]] = field(default_factory=dict)
+    _changes: dict[str, SourceChanges] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path, with_defaults: Callable[[JobSpec], JobSpec]) -> "ResumedSweep":
@@ -42,7 +46,9 @@ class ResumedSweep:
             sweep = LaunchSpec.read(path)
             for folder, spec in jobs_of(path, sweep.id, skip_damaged=True):
                 found.specs.append(spec)
-                if folder.has(CHECKPOINT) or _has_ended(folder):
+                if has_ended := _has_ended(folder):
+                    found.ended.setdefault(spec.launch, []).append(folder)
+                if has_ended or folder.has(CHECKPOINT):
                     found.folders.setdefault(found._key(spec), folder)
             path = Path(sweep.earlier or path)
         return found
@@ -63,6 +69,12 @@ class ResumedSweep:
         except InputError:
             return None
         return old if len(keys) == 1 else None
+
+    def source_changes(self, old: RunFolder) -> SourceChanges:
+        """How a program's files changed during the launch of this finished job."""
+        if (launch := old.spec().launch) not in self._changes:
+            self._changes[launch] = SourceChanges.read(self.ended[launch])
+        return self._changes[launch]
 
     def why_no_checkpoint(self, spec: JobSpec) -> str | None:
         """A sentence that names the keys in which a new job differs from the old one most like it.

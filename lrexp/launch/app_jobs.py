@@ -7,31 +7,41 @@ import math
 import os
 import time
 import traceback
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from lrexp import formats
 from lrexp.errors import InputError
 from lrexp.execution import terminal
-from lrexp.files import read_json, write_json
 from lrexp.programs.sources import Sources, are_unchanged
+from lrexp.store.program_record import ProgramRecord
 from lrexp.store.records import JobSpec, Result
-from lrexp.store.run_folder import RunFolder
+from lrexp.store.run_folder import PROGRAM, RunFolder
+from lrexp.store.source_changes import CODE, SourceChanges
 from lrexp.store.sweep_folder import jobs_of
 
 # The name of what the app returns
 SCORE = "score"
-SOURCES = "sources.json"
+# In place of a digest, for a file that a job may have had in either of two versions
+UNKNOWN = "unknown"
+SCORE_CHANGED = "The app has changed, and so has its score. Earlier jobs run again."
 CONFIG_CHANGED = "The app's config was changed during the search, so its jobs could no longer be compared."
 
-Finished = list[tuple[JobSpec, Result]]
+
+class Finished(NamedTuple):
+    """A job that is done or has diverged."""
+
+    spec: JobSpec
+    result: Result
+    record: ProgramRecord
 
 
 @dataclass(frozen=True)
@@ -76,50 +86,84 @@ def _result_of(returned: Any) -> Result:
 class AppRecords:
     """The records of one launch, and the finished jobs of earlier launches in the same sweep."""
 
-    def __init__(self, sweep: Path, launch_id: str) -> None:
-        self.folder = sweep / ".lrexp" / launch_id
-        # Those of launches whose code and data are as they are now, and of each other launch
-        self._valid: Finished = []
-        self._doubtful: list[Finished] = []
+    def __init__(self, sweep: Path, launch_id: str, words: Sequence[str]) -> None:
+        """`words` are the app's command, and the values of its config that may be paths."""
+        self.folder, self._words = sweep / ".lrexp" / launch_id, words
+        # Those whose files are as they are now
+        self._valid: list[Finished] = []
+        # The others, by launch and family. They hold if one of them still gives the same score.
+        self._doubtful: list[list[Finished]] = []
         # The numbers that new jobs must not take, because a folder of the app has them
         self.finished_numbers: set[int] = set()
-        # Until a job has run
-        self._sources: Sources | None = None
+        self._at_start = Sources(words, Path.cwd())
 
-    def start(self, words: Sequence[str]) -> None:
-        """Reads the earlier launches, and records the app's code and data. `words` may name paths."""
-        for file in sorted(self.folder.parent.glob(f"*/{SOURCES}")):
-            digests = read_json(file, formats.APP_SOURCES, lambda stored: stored["files"])
-            finished = _finished(file.parent)
-            self.finished_numbers |= {spec.job or 0 for spec, _ in finished}
-            if are_unchanged(digests, Path.cwd()):
-                self._valid += finished
-            else:
-                self._doubtful.append(finished)
+    def start(self) -> None:
+        """Reads the earlier launches."""
+        for launch in sorted(self.folder.parent.glob("*/")):
+            finished = _finished(launch)
+            self.finished_numbers |= {job.spec.job or 0 for job in finished}
+            changes = SourceChanges([job.record for job in finished])
+            doubtful = defaultdict(list)
+            for job in finished:
+                has_same_paths = job.record.named == self._data_paths(self._at_start.named)
+                if has_same_paths and are_unchanged(changes.inputs(job.record), Path.cwd()):
+                    self._valid.append(job)
+                elif not changes.edited(job.record):
+                    # A job's overrides end in its peak and its seed.
+                    doubtful[tuple(job.spec.overrides[:-2])].append(job)
+            self._doubtful += doubtful.values()
         self.folder.mkdir(parents=True)
-        self._sources = Sources(words, Path.cwd())
-        write_json(self.folder / SOURCES, formats.APP_SOURCES, {"files": self._sources.digests})
-
-    def leave_out_outputs(self) -> None:
-        """Call it after jobs have run. What the first of them have written is no source of the app."""
-        if self._sources is not None:
-            write_json(self.folder / SOURCES, formats.APP_SOURCES, {"files": self._sources.inputs()})
-            self._sources = None
 
     def compare_with_earlier(self) -> None:
-        """Accepts each launch from before a change of the files, if the first job's score is the same."""
-        now = [(_identity(spec), result.metrics) for spec, result in _finished(self.folder)]
-        for finished in self._doubtful:
-            if any((_identity(spec), result.metrics) in now for spec, result in finished):
-                self._valid += finished
-        if self._doubtful and not self._valid:
-            terminal.note("note: The app has changed, and so has its score. All jobs run again.")
+        """Accepts a family's jobs from before a change of the files, once one has given the same score again.
+
+        Another family may use other code or data, and so needs a job of its own.
+        """
+        now = {_identity(job.spec): job.result for job in _finished(self.folder)}
+        doubtful, self._doubtful = self._doubtful, []
+        for family in doubtful:
+            pairs = [(job.result, now[key]) for job in family if (key := _identity(job.spec)) in now]
+            # Jobs that diverge agree whatever has changed.
+            if any(old.metrics != new.metrics for old, new in pairs):
+                terminal.note_once(self.folder.name, [SCORE_CHANGED])
+            elif any(old.metrics for old, _ in pairs):
+                self._valid += family
+            else:
+                self._doubtful.append(family)
+
+    @contextmanager
+    def running(self, numbers: Sequence[int]) -> Iterator[None]:
+        """Records the app's files for the jobs that run in the block: first too, in case it is killed."""
+        sources = Sources(self._words, Path.cwd())
+        self._write_sources(numbers, sources.record([], None, is_done=False))
+        yield
+        record = sources.record([], None, is_done=True)
+        # Some of the jobs may have started after a file was changed.
+        later = (record.written or {}) if len(numbers) > 1 else {}
+        changed = {name: UNKNOWN for name in later if later[name] != sources.digests.get(name, later[name])}
+        self._write_sources(numbers, replace(record, sources=record.sources | changed))
+
+    def _write_sources(self, numbers: Sequence[int], record: ProgramRecord) -> None:
+        # Whether a job has code that was edited since the launch depends on when its process imported it.
+        at_start = {name: digest for name, digest in self._at_start.digests.items() if name.endswith(CODE)}
+        edited = {name: UNKNOWN for name, digest in at_start.items() if record.sources.get(name) != digest}
+        record = replace(record, sources=record.sources | edited, named=self._data_paths(record.named))
+        for number in numbers:
+            record.write(RunFolder(self.folder / str(number)))
+
+    @staticmethod
+    def _data_paths(named: Sequence[str]) -> list[str]:
+        """Without the script, which has been read before any job starts."""
+        return [name for name in named if not name.endswith(CODE)]
 
     def keep_finished(self, wanted: JobSpec) -> int | None:
         """Takes over a finished job with the same config and seed, and returns its number, or None."""
-        for spec, result in self._valid:
+        for spec, result, record in self._valid:
             if _identity(spec) == _identity(wanted) and not (self.folder / str(spec.job)).exists():
                 self.add(replace(wanted, job=spec.job, app_folder=spec.app_folder), result)
+                # It stands for a job of the app as that is now.
+                now = self._at_start
+                self._write_sources([spec.job or 0], replace(record, sources=now.digests, named=now.named))
                 return spec.job
         return None
 
@@ -136,9 +180,14 @@ class AppRecords:
             record.write_result(Result("failed", error="The launcher could not run it."))
 
 
-def _finished(launch: Path) -> Finished:
-    ended = ((spec, folder.result()) for folder, spec in jobs_of(launch, launch.name, skip_damaged=True))
-    return [(spec, result) for spec, result in ended if result.status in ("done", "diverged")]
+def _finished(launch: Path) -> list[Finished]:
+    # Where a job has no record of its files, they count as changed.
+    unknown = ProgramRecord({}, [], None, named=["?"])
+    return [
+        Finished(spec, folder.result(), ProgramRecord.read(folder) if folder.has(PROGRAM) else unknown)
+        for folder, spec in jobs_of(launch, launch.name, skip_damaged=True)
+        if folder.result().status in ("done", "diverged")
+    ]
 
 
 def _identity(spec: JobSpec) -> tuple[object, object]:

@@ -4,12 +4,13 @@ import os
 import re
 import sys
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
 from pathlib import Path
 
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
 from hydra.types import HydraContext, TaskFunction
@@ -106,7 +107,7 @@ class AppSearch:
         )
         # The overrides and the config of each setting of the other swept keys
         self.families = [(each, self._compose(each)) for each in grid(self.shared)]
-        self.records = AppRecords(self.path, self.spec.id)
+        self.records = AppRecords(self.path, self.spec.id, [*self.spec.program, *self._data_paths()])
 
     def run(self) -> bool:
         """Runs the search in the locked folder. Returns True if some job has failed."""
@@ -118,13 +119,12 @@ class AppSearch:
         self.launcher = Plugins.instance().instantiate_launcher(
             hydra_context=self.context, task_function=recorded, config=self.config
         )
-        self.records.start([*self.spec.program, *self._data_paths()])
+        self.records.start()
         replace(self.spec, slots=slots, peak_key=self.peak_key).write(self.path)
         OmegaConf.save(self.config, self.path / HYDRA_SWEEP)
         try:
             if (as_it_is := self._as_it_is()) is not None:
                 self._run_round([masked(as_it_is)])
-                self.records.compare_with_earlier()
             for jobs in search_rounds(self.path, starts, slots, terminal.note, self.peak_key):
                 self._run_round(jobs)
         finally:
@@ -187,12 +187,13 @@ class AppSearch:
         # Hydra numbers a batch's jobs one after the other.
         for _, run in groupby(enumerate(waiting), lambda pair: pair[1] - pair[0]):
             numbers = [number for _, number in run]
-            returns = self.launcher.launch([waiting[each] for each in numbers], initial_job_idx=numbers[0])
+            with self.records.running(numbers):
+                returns = self.launcher.launch([waiting[x] for x in numbers], initial_job_idx=numbers[0])
             # A launcher may report the error of a job that never reached the app.
             for number, ended in zip(numbers, returns, strict=True):
                 if ended.status != JobStatus.COMPLETED:
                     self.records.fail(number)
-            self.records.leave_out_outputs()
+        self.records.compare_with_earlier()
         results = [job.result for job in read_sweeps([self.path]).jobs]
         if all(result.status == "failed" for result in results):
             raise InputError(f"The search ends, because its first job has failed: {results[0].error}")
@@ -272,14 +273,20 @@ def _value(cfg: DictConfig, key: str) -> object:
     return OmegaConf.to_container(found) if OmegaConf.is_config(found) else found
 
 
-def _path_values(cfg: DictConfig) -> Iterator[str]:
+def _path_values(cfg: DictConfig) -> list[str]:
     """The resolved values of the keys that are named like a path. Other keys' resolvers are not called."""
-    for key in JobSpec([], [], {}, plain(cfg), "").leaves():
-        if PATH_KEY.search(key) and not key.startswith("hydra.") and not NOT_DATA.search(key):
-            with suppress(OmegaConfBaseException):  # It may have a value only within a job.
-                value = OmegaConf.select(cfg, key)
-                listed = list(value) if isinstance(value, ListConfig) else [value]
-                yield from (str(each) for each in listed if isinstance(each, str | Path))
+    found: list[object] = []
+    # That is where `${hydra:runtime.cwd}` looks.
+    before, HydraConfig.instance().cfg = HydraConfig.instance().cfg, cfg  # type: ignore[assignment]
+    try:
+        for key in JobSpec([], [], {}, plain(cfg), "").leaves():
+            if PATH_KEY.search(key) and not key.startswith("hydra.") and not NOT_DATA.search(key):
+                with suppress(OmegaConfBaseException):  # It may have a value only within a job.
+                    value = OmegaConf.select(cfg, key)
+                    found += list(value) if isinstance(value, ListConfig) else [value]
+    finally:
+        HydraConfig.instance().cfg = before
+    return [str(each) for each in found if isinstance(each, str | Path)]
 
 
 def _is_hydras(override: str) -> bool:

@@ -1,21 +1,21 @@
-"""Notices that a program's code, configs or data have changed between two of its runs."""
+"""Takes digests of a program's code, configs and data, which show a change between two of its runs."""
 
 import os
 import re
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
-from itertools import filterfalse, islice
+from itertools import islice, pairwise
 from pathlib import Path
 
-from lrexp.store.commands import named_paths
+from lrexp.store.program_record import ProgramRecord, Reference
 from lrexp.store.run_folder import ORIGIN
+from lrexp.store.source_changes import CODE, CONFIGS
 from lrexp.store.sweep_folder import SWEEP
 
-CODE = (".py", ".sh")
-SUFFIXES = (*CODE, ".yaml", ".yml", ".toml")
 DATA_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".npy", ".npz", ".bin", ".parquet", ".h5", ".pkl")
-# With one of these words in its path, such a file is something else, such as lrexp's own output.
+# With one of these words in its path, such a file is something else, such as lrexp's own output, except
+# in a folder of data.
 NOT_DATA = re.compile(r"(?<![a-z])(log|out|output|err|std...|result|note|readme|wandb)s?(?![a-z])", re.I)
 # A folder that has one of these is an environment, or holds results.
 SKIPPED = {"pyvenv.cfg", "conda-meta", ORIGIN, SWEEP}
@@ -32,36 +32,48 @@ class Sources:
     data files. `words` are its command, and any other values that may be paths.
     """
 
-    def __init__(self, words: Sequence[str], cwd: Path) -> None:
-        named = [word for word in named_paths(words) if word and _is_file_or_folder(cwd / word)]
+    def __init__(self, words: Sequence[str], cwd: Path, earlier: "Sources | None" = None) -> None:
+        self._words, self._cwd = words, cwd
+        values = [word.partition("=")[2] if word.startswith("-") or "=" in word else word for word in words]
+        named = [os.path.normpath(word) for word in values if word and _is_file_or_folder(cwd / word)]
         scripts = [word for word in named if word.endswith(CODE)]
+        modules = (f"{word.replace('.', os.sep)}.py" for flag, word in pairwise(words) if flag == "-m")
+        named += [name for name in modules if _is_file_or_folder(cwd / name)]
+        self._folders = {name for name in named if (cwd / name).is_dir()}
+        self.named = [f"{name}/" if name in self._folders else name for name in dict.fromkeys(named)]
         entries = list(islice(_entries((cwd / scripts[0]).parent if scripts else cwd), MOST_ENTRIES))
-        code = [os.path.relpath(entry, cwd) for entry in entries if entry.endswith(SUFFIXES)]
+        code = [os.path.relpath(entry, cwd) for entry in entries if entry.endswith((*CODE, *CONFIGS))]
         data = (os.path.relpath(entry, cwd) for entry in entries if entry.endswith(DATA_SUFFIXES))
-        names = dict.fromkeys([*named, *code, *islice(filterfalse(NOT_DATA.search, data), MOST_DATA_FILES)])
-        self._cwd = cwd
+        names = [*named, *code, *islice(filter(_may_be_data, data), MOST_DATA_FILES)]
         self._stamps = {name: _stamp(cwd / name) for name in names}
-        self.digests = {name: _digest(cwd / name, stamp) for name, stamp in self._stamps.items()}
-
-    def inputs(self, known: Collection[str] = ()) -> dict[str, str]:
-        """The digests, without those of what has been written since, which is taken for the program's output.
-
-        Code and the `known` inputs stay, since it is the user who has edited those.
-        """
-        return {
-            name: digest
-            for name, digest in self.digests.items()
-            if name.endswith(CODE) or name in known or _stamp(self._cwd / name) == self._stamps[name]
+        self.digests: dict[str, str] = {
+            name: earlier.digests[name]
+            if earlier and earlier._stamps.get(name) == stamp
+            else _digest(cwd / name, stamp)
+            for name, stamp in self._stamps.items()
         }
 
+    def record(self, names: list[str], reference: Reference | None, is_done: bool) -> ProgramRecord:
+        """The record of the job that has run since."""
+        now = Sources(self._words, self._cwd, self)
+        at_start = {name: digest for name, digest in self.digests.items() if name not in self._folders}
+        written = {name: x for name, x in now.digests.items() if now._stamps[name] != self._stamps.get(name)}
+        return ProgramRecord(
+            now.digests | at_start, names, reference, now.named, written if is_done else None
+        )
 
-def code_and_configs(digests: Mapping[str, str]) -> dict[str, str]:
-    return {name: digest for name, digest in digests.items() if name.endswith(SUFFIXES)}
+
+def digests_now(names: Iterable[str], cwd: Path) -> dict[str, str]:
+    return {name: _digest(cwd / name, _stamp(cwd / name)) for name in names}
 
 
 def are_unchanged(digests: Mapping[str, str], cwd: Path) -> bool:
     """True if the files still have these digests."""
-    return all(_digest(cwd / name, _stamp(cwd / name)) == digest for name, digest in digests.items())
+    return digests_now(digests, cwd) == digests
+
+
+def _may_be_data(path: str) -> bool:
+    return not NOT_DATA.search(path) or any("data" in part.lower() for part in Path(path).parent.parts)
 
 
 def _is_file_or_folder(path: Path) -> bool:

@@ -50,7 +50,8 @@ def _changes_to_program(verdict: Verdict, job: JobRecord) -> list[tuple[str, str
     assert best is not None
     ways = [] if current is None else [("Against the program as it is", _gain(verdict, best, current))]
     if best is current:
-        return [*ways, ("What to change", "Nothing: keep the program as it is.")]
+        nothing = "Nothing so far: the sweep is incomplete." if "incomplete" in verdict.warnings else None
+        return [*ways, ("What to change", nothing or "Nothing: keep the program as it is.")]
     what = "What to change" if verdict.beats_current is not False else "No change is needed. To try the best"
     if spec.app_overrides is not None:  # a Hydra app, which has the keys itself
         kept = [each for each in spec.overrides if key_of(each) in best.values]

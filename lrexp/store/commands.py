@@ -48,8 +48,3 @@ def resume_override(path: Path) -> str:
         text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
         text = "'" + re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + (found[2] and "\\'"), text) + "'"
     return f"resume={text}"
-
-
-def named_paths(command: Sequence[str]) -> list[str]:
-    """The words of a program's command that may be paths, with `x` for `--data=x` and `data=x`."""
-    return [word.partition("=")[2] if word.startswith("-") or "=" in word else word for word in command]

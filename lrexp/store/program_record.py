@@ -24,24 +24,23 @@ class Reference:
     shares: dict[str, list[float]] = field(default_factory=dict)
     # Likewise: its first step, and the main optimizer's updates for each of its own
     timing: dict[str, list[float]] = field(default_factory=dict)
-    # Those of the first job's `sources` that are code or configs
-    code: dict[str, str] = field(default_factory=dict)
+    # The values of the user's placeholders, without the seed. Other values may run other code.
+    values: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class ProgramRecord:
-    # A digest of each file of the program's code, configs and data, by its path from the working directory
+    # A digest of each file of the program's code, configs and data, by its path from the working directory.
+    # It is from the job's start. That of a folder or a new file is from its end, as a job may download data.
     sources: dict[str, str]
     # Of all numbers in its output and its logs
     names: list[str]
     # None for a first job that failed
     reference: Reference | None
-
-    @property
-    def edited(self) -> list[str]:
-        """The code and configs that were changed between the start of the first job and that of this one."""
-        first = self.reference.code if self.reference else {}
-        return [name for name, digest in first.items() if self.sources.get(name, digest) != digest]
+    # Those of the sources that the command names. A folder ends in a slash.
+    named: list[str] = field(default_factory=list)
+    # The later digest of each that was written while the job ran. None for a job that did not run to its end.
+    written: dict[str, str] | None = None
 
     def write(self, folder: RunFolder) -> None:
         write_json(folder.path / PROGRAM, formats.PROGRAM_RECORD, asdict(self))
@@ -50,6 +49,8 @@ class ProgramRecord:
     def read(cls, folder: RunFolder) -> "ProgramRecord":
         def build(stored: dict[str, Any]) -> "ProgramRecord":
             reference = Reference(**stored["reference"]) if stored["reference"] else None
-            return cls(stored["sources"], stored["names"], reference)
+            return cls(
+                stored["sources"], stored["names"], reference, stored.get("named", []), stored.get("written")
+            )
 
         return read_json(folder.path / PROGRAM, formats.PROGRAM_RECORD, build)

@@ -3,13 +3,12 @@
 Each private check returns its warning, or nothing if it does not apply.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lrexp.store.commands import named_paths
 from lrexp.store.program_record import ProgramRecord
 from lrexp.store.run_folder import PROGRAM
+from lrexp.store.source_changes import SourceChanges
 from lrexp.sweeps.logged.arguments import differing_data
 from lrexp.sweeps.ranking import Ranking
 from lrexp.sweeps.settings import Setting
@@ -31,9 +30,8 @@ def unfair_comparisons(sweep: Sweep, ranked: Sequence[Setting]) -> dict[str, str
     found = {"different-tasks": _different_data(jobs, metric) or _different_stated_data(jobs, metric)}
     if len(ranked) > 1 and len({bool(job.spec.changed_at) for job in jobs}) > 1:
         found["changed-mid-run"] = _changed_mid_run(jobs)
-    # Another file beside the script may be nothing that the program uses.
-    named = {os.path.normpath(each) for each in named_paths(sweep.program)}
-    if not named.isdisjoint(map(os.path.normpath, _edited_files(jobs))):
+    # Any other file may be one that the program does not read.
+    if _edited_files(jobs, only_named=True):
         found["changed-program"] = _changed_program(jobs)
     return {name: message for name, message in found.items() if message}
 
@@ -185,23 +183,28 @@ def _changed_mid_run(jobs: Sequence[JobRecord]) -> str | None:
     )
 
 
-def _edited_files(jobs: Sequence[JobRecord]) -> dict[str, list[JobRecord]]:
+def _edited_files(jobs: Sequence[JobRecord], only_named: bool = False) -> dict[str, list[JobRecord]]:
     """Each file of a program that was edited during its sweep, with the jobs that started after that."""
-    found = defaultdict(list)
-    for job in jobs:
-        for name in ProgramRecord.read(job.folder).edited if job.folder.has(PROGRAM) else ():
-            found[name].append(job)
+    by_launch, found = defaultdict(list), defaultdict(list)
+    for job in sorted((each for each in jobs if each.folder.has(PROGRAM)), key=lambda job: job.spec.job or 0):
+        by_launch[job.spec.launch].append(job)
+    for those in by_launch.values():
+        changes = SourceChanges([ProgramRecord.read(job.folder) for job in those])
+        for job, record in zip(those, changes.records, strict=True):
+            for name in changes.edited(record):
+                if name in record.named or not only_named:
+                    found[name].append(job)
     return found
 
 
 def _changed_program(jobs: Sequence[JobRecord]) -> str | None:
-    """The program's code or configs were edited while the sweep ran."""
+    """The program's code, configs or data were changed while the sweep ran."""
     if not (edited := _edited_files(jobs)):
         return None
-    files = first_few([f"{name} (in {_job_names(later)})" for name, later in edited.items()])
+    files = first_few([f"{name} (for {_job_names(later)})" for name, later in edited.items()])
     return (
-        f"Not all jobs ran with the first job's files. Edited since: {files}. "
-        "Resume the sweep, which runs the jobs again that differ from the program as it is now."
+        f"Files were changed during the sweep: {files}. If the program reads them, resume the sweep, which "
+        "repeats the jobs that had other files than it has now. If it writes them, give each job its own."
     )
 
 

@@ -138,11 +138,11 @@ def judge(sweep: Sweep) -> Verdict:
 
 
 def _single_seed_warning(sweep: Sweep, ranked: Sequence[Setting]) -> str:
+    is_command = sweep.program and not any(launch.is_app for launch in sweep.launches)
     if any(setting.has_equal_runs for setting in ranked):
-        advice = "Put {seed} into the command" if sweep.program else "Let the seed change the run"
+        advice = "Put {seed} into the command" if is_command else "Let the seed change the run"
         return f"Repeated runs were equal, so they count as one seed, and the noise is unknown. {advice}."
     advice = "Repeat the runs with other seeds" if sweep.has_logs else "Add seed=0,1,2"
-    is_command = sweep.program and not any(launch.is_app for launch in sweep.launches)
     if is_command and not any("{seed}" in word for word in sweep.program):
         advice += ", and put {seed} into the command"
     if any(len(setting.scores) > 1 for setting in ranked):

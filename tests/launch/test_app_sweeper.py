@@ -110,34 +110,64 @@ def test_it_goes_on_after_a_kill_and_notices_changed_code(app, tmp_path, monkeyp
     assert app(*words)[1] == unbroken[4:]
     assert rows(tmp_path / "sweep") == rows(tmp_path / "whole")
     (tmp_path / "train.py").write_text(APP + "# a comment\n")
-    assert app(*words)[1] == unbroken[:1]
+    again = app(*words)[1]
+    # The first job shows that its family is as it was, and the first round shows that of the other.
+    assert again == [unbroken[0], *[call for call in unbroken if call.startswith("cosine")][:3]]
+    (tmp_path / "train.py").write_text(
+        APP.replace("+ noise", "+ noise + (cfg.model.scheduler.name == 'cosine')")
+    )
+    assert {call.split()[0] for call in app(*words)[1][1:]} >= {"cosine"}
+    assert verdict(tmp_path / "sweep")["best"]["model/scheduler"] == "step"
     (tmp_path / "train.py").write_text(APP.replace("lr / 0.02", "lr / 0.0005"))
     assert len(app(*words)[1]) == len(rows(tmp_path / "sweep"))
     assert verdict(tmp_path / "sweep")["best"]["model.lr"] < 0.002
     assert "another command" in app("model.lr=auto", status=2)[0]
 
 
+READS_DATA = APP.replace("lr / 0.02", "lr / float(Path(cfg.data_dir, 'best').read_text())")
+SHORT = ["model.lr=auto", "hydra.sweeper.trials=5"]
+
+
 @pytest.mark.slow
-def test_it_runs_again_after_the_data_has_changed_and_not_for_its_own_outputs(
-    app, tmp_path, tmp_path_factory
-):
-    (data := tmp_path_factory.mktemp("elsewhere") / "best").write_text("0.02")
-    (tmp_path / "scores.csv").write_text("")
-    reads = "lr / float(Path(cfg.data.file).read_text())"
-    writes = '    (HERE / "scores.csv").write_text(str(loss))\n    return {'
-    (tmp_path / "train.py").write_text(APP.replace("lr / 0.02", reads).replace("    return {", writes))
-    keys = (
-        f"root: {tmp_path}\nwhere: {data.parent}\ndata: {{file: '${{where}}/best', dir: '${{hydra:job.x}}'}}"
+@pytest.mark.parametrize("where", ["${hydra:runtime.cwd}/first", "${oc.env:DATA}"])
+def test_it_runs_again_with_other_data_and_not_for_its_own_outputs(app, tmp_path, monkeypatch, where):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+    monkeypatch.setenv("DATA", "first")
+    downloads = (
+        '    if not (best := Path(cfg.data_dir, "best")).exists(): best.write_text("0.02")\n    noise ='
     )
+    code = READS_DATA.replace("    noise =", downloads)
+    (tmp_path / "train.py").write_text(
+        code.replace("    return {", '    Path("s.csv").write_text(str(loss))\n    return {')
+    )
+    keys = f"data_dir: {where}\nroot: {tmp_path}\nfile: ${{hydra:runtime.output_dir}}/x"
     (tmp_path / "conf/config.yaml").write_text(CONFIG + keys)
-    words = ["model.lr=auto", "hydra.sweeper.trials=5"]
-    app(*words)
-    (tmp_path / "nohup.out").write_text("lrexp's output")
-    assert app(*words)[1] == []
+    assert "changed" not in app(*SHORT)[0]
+    assert app(*SHORT)[1] == []
     assert verdict(tmp_path / "sweep")["best"]["model.lr"] > 0.002
-    data.write_text("0.0005")
-    app(*words)
+    monkeypatch.setenv("DATA", "second")
+    (tmp_path / ("second" if "DATA" in where else "first") / "best").write_text("0.0005")
+    app(*SHORT)
     assert verdict(tmp_path / "sweep")["best"]["model.lr"] < 0.002
+
+
+@pytest.mark.slow
+def test_code_that_is_edited_during_a_search_is_named_and_its_jobs_run_again(app, tmp_path):
+    edits = (
+        '    if HydraConfig.get().job.num and os.path.exists("new"): os.rename("new", "net.py")\n    noise ='
+    )
+    code = APP.replace("    noise =", edits).replace("+ noise", '+ noise + eval(Path("net.py").read_text())')
+    for name, text in {"train.py": code, "net.py": "0", "new": "-5"}.items():
+        (tmp_path / name).write_text(text)
+    text, first = app(*SHORT)
+    assert f"net.py (for jobs 1-{len(first) - 1})" in text
+    (tmp_path / "net.py").write_text("0")
+    text, again = app(*SHORT)
+    assert first[0] not in again and first[1] in again
+    assert "net.py" not in text
+    listed = csv.DictReader((tmp_path / "sweep/summary.csv").read_text().splitlines())
+    assert min(float(row["score"]) for row in listed) > 1
 
 
 @pytest.mark.slow
@@ -147,12 +177,12 @@ def test_an_edit_of_the_config_ends_the_search_and_no_job_runs_with_it(app, tmp_
     (tmp_path / "new").write_text("name: edited\ncost: -9")
     edits = f'    if HydraConfig.get().job.num and os.path.exists("new"): os.rename("new", "{option}")\n'
     (tmp_path / "train.py").write_text(APP.replace("    if cfg.model.lr >", edits + "    if cfg.model.lr >"))
-    words = ["model.lr=auto", "hydra.sweeper.trials=5"]
-    text, first = app(*words, status=2)
+    text, first = app(*SHORT, status=2)
     assert "config was changed during the search" in text
+    assert "keep the program as it is" not in text
     assert [call.split()[0] for call in first] == ["step", "step"]
     option.write_text(before)
-    assert not set(first) & set(app(*words)[1])
+    assert first[0] not in app(*SHORT)[1]
     listed = csv.DictReader((tmp_path / "sweep/summary.csv").read_text().splitlines())
     assert min(float(row["score"]) for row in listed) > 1
 

@@ -164,7 +164,7 @@ def test_resuming_keeps_finished_jobs_unless_the_program_now_gives_other_results
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "words"), [("data/best.csv", ()), ("data/a/best", ("data=data",))])
+@pytest.mark.parametrize(("name", "words"), [("data/log_best.csv", ()), ("data/a/best", ("data=data",))])
 def test_resuming_runs_again_after_the_data_has_changed(program, starts, tmp_path, name, words):
     (file := tmp_path / name).parent.mkdir(parents=True)
     file.write_text("0.03")
@@ -178,40 +178,81 @@ def test_resuming_runs_again_after_the_data_has_changed(program, starts, tmp_pat
     assert call(f"resume={same.path}").json("verdict.json")["best"] == {"lr": 0.3}
 
 
-EDITS = 'if lr == 0.03 and not os.path.exists("edited"): os.rename("new", {!r}); open("edited", "w")\n'
+# It adds the number in a file to its loss. The job with the rate `at` edits that file, as a user would.
+EDITS = """
+loss += float(open({name!r}).read().rpartition("#")[2])
+if lr == {at} and os.path.exists("new"): os.rename("new", {name!r})
+"""
+
+
+def warnings_of(sweep):
+    return {each["id"]: each["message"] for each in sweep.json("verdict.json")["warnings"]}
 
 
 @pytest.mark.parametrize("keeps_edit", [False, True])
+@pytest.mark.parametrize("at", [0.03, 0.01])
+@pytest.mark.parametrize("name", ["module.py", "config.yaml", "rows.dat"])
 @pytest.mark.further_cases_slow
-def test_an_edit_during_a_sweep_gives_no_winner_until_it_is_resumed(program, starts, tmp_path, keeps_edit):
-    before = BOWL + EDITS.format("train.py") + PRINT
-    after = before.replace("loss = 1 +", "loss = -9 +")
-    (tmp_path / "new").write_text(after)
-    edited = program(before, "lr={lr}")("-m", "lr=0.01,0.03,0.3")
-    verdict = edited.json("verdict.json")
-    assert verdict["best"] is None
-    assert "train.py (in job 2)" in {x["id"]: x["message"] for x in verdict["warnings"]}["changed-program"]
+def test_an_edit_during_a_sweep_gives_no_winner_until_it_is_resumed(
+    program, starts, tmp_path, name, at, keeps_edit
+):
+    (tmp_path / name).write_text("#0")
+    (tmp_path / "new").write_text("#-10")
+    call = program(BOWL + EDITS.format(name=name, at=at) + PRINT, "lr={lr}", f"file={name}")
+    edited = call("-m", "lr=0.01,0.03,0.3")
+    assert edited.json("verdict.json")["best"] is None
+    assert f"{name} (for {'job 2' if at == 0.03 else 'jobs 1-2'})" in warnings_of(edited)["changed-program"]
 
-    resumed = program(after if keeps_edit else before, "lr={lr}")(f"resume={edited.path}")
-    assert [each["argv"][0] for each in starts()[3:]] == (
-        ["lr=0.01", "lr=0.03"] if keeps_edit else ["lr=0.3"]
-    )
-    assert resumed.job(2).json()["val_loss"] == approx(-8 if keeps_edit else 2)
+    if not keeps_edit:
+        (tmp_path / name).write_text("#0")
+    resumed = call(f"resume={edited.path}")
+    repeated = [f"lr={lr}" for lr in (0.01, 0.03, 0.3) if (lr <= at) == keeps_edit]
+    assert [each["argv"][0] for each in starts()[3:]] == repeated
+    losses = [resumed.job(job).json()["val_loss"] + 10 * keeps_edit for job in range(3)]
+    assert losses == approx([1 + math.log10(3) ** 2, 1, 2])
     assert resumed.json("verdict.json")["best"] == {"lr": 0.03}
-    assert "changed-program" not in str(resumed.json("verdict.json"))
+    assert "changed-program" not in warnings_of(resumed)
 
 
 @pytest.mark.slow
-def test_an_edit_of_another_file_is_named_and_one_that_the_program_writes_is_not(program, tmp_path):
-    for name, text in {"plot.yaml": "a: 1", "new": "a: 2", "args.yaml": "lr: 0.01"}.items():
+def test_an_edit_of_another_file_is_named_and_what_the_program_writes_is_not(program, starts, tmp_path):
+    for name, text in {"plot.yaml": "#1", "new": "#2", "args.yaml": "lr: 0.01"}.items():
         (tmp_path / name).write_text(text)
-    writes = 'open("args.yaml", "w").write(f"lr: {lr}")\n'
-    sweep = program(BOWL + EDITS.format("plot.yaml") + writes + PRINT, "lr={lr}")("-m", "lr=0.01,0.03,0.3")
-    verdict = sweep.json("verdict.json")
-    assert verdict["best"] == {"lr": 0.03}
-    messages = {each["id"]: each["message"] for each in verdict["warnings"]}
-    assert "Edited since: plot.yaml (in job 2). " in messages["changed-program"]
-    assert "put {seed} into the command" in messages["single-seed"]
+    (tmp_path / "data").mkdir()
+    writes = """
+open("args.yaml", "w").write(f"lr: {lr}")
+if lr < 0.1: open("best.json", "w").write(str(loss))
+if not os.listdir("data"): open("data/download.bin", "w")
+"""
+    call = program(BOWL + writes + EDITS.format(name="plot.yaml", at=0.03) + PRINT, "lr={lr}", "data=data")
+    sweep = call("-m", "lr=0.01,0.03,0.3")
+    assert sweep.json("verdict.json")["best"] == {"lr": 0.03}
+    assert "during the sweep: plot.yaml (for job 2). " in warnings_of(sweep)["changed-program"]
+    assert "put {seed} into the command" in warnings_of(sweep)["single-seed"]
+    resumed = call(f"resume={sweep.path}")
+    call(f"resume={resumed.path}")
+    assert [each["argv"][0] for each in starts()[3:]] == ["lr=0.01", "lr=0.03"]
+
+
+@pytest.mark.slow
+def test_an_edit_between_two_first_jobs_gives_no_winner(program, tmp_path):
+    edits = 'if keys["n"] == "4": open("train.py", "a").write("# edited")\n'
+    sweep = program(LOOP + edits, "n={n}")("-m", "+n=4,8")
+    assert sweep.json("verdict.json")["best"] is None
+    assert "train.py (for job 1)" in warnings_of(sweep)["changed-program"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_named", [True, False])
+def test_resuming_repeats_a_job_whose_own_file_has_changed(program, tmp_path, is_named):
+    names = ["a.dat", "b.dat"] if is_named else ["a.py", "b.py"]
+    for name, text in zip(names, "12", strict=True):
+        (tmp_path / name).write_text(text)
+    reads = f'loss += float(open(keys["file"] + {"" if is_named else ".py"!r}).read())\n'
+    call = program(BOWL + reads + PRINT, "lr={lr}", "file={file}")
+    first = call("-m", "lr=0.03", "+file=a.dat,b.dat" if is_named else "+file=a,b")
+    (tmp_path / names[1]).write_text("0")
+    assert call(f"resume={first.path}").job(1).json()["val_loss"] == 1
 
 
 def test_resuming_takes_the_same_command_and_no_file_holds_its_secret(program, run, starts):
