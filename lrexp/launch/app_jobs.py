@@ -181,8 +181,8 @@ class AppRecords:
 
 
 def _finished(launch: Path) -> list[Finished]:
-    # Where a job has no record of its files, they count as changed.
-    unknown = ProgramRecord({}, [], None, named=["?"])
+    # Where a job has no record of its files, the whole working directory counts as changed.
+    unknown = ProgramRecord({os.curdir: UNKNOWN}, [], None)
     return [
         Finished(spec, folder.result(), ProgramRecord.read(folder) if folder.has(PROGRAM) else unknown)
         for folder, spec in jobs_of(launch, launch.name, skip_damaged=True)
