@@ -95,8 +95,8 @@ class ProgramJob(Job):
             record = ProgramRecord.read(old)
             if record.reference is None:
                 return False
-            first, unchecked = self.reference, None
-            if first and first.outcome == record.reference.outcome and first.values == self._own_values:
+            unchecked = None
+            if self.reference and self.reference.vouches_for(record.reference, self._own_values):
                 unchecked = changes.beyond_first_job(record)
             return are_unchanged(changes.inputs(record) if unchecked is None else unchecked, self.cwd)
         return False

@@ -46,7 +46,9 @@ class Outcome:
         outcome = json.dumps(
             [self.result.status, self.result.steps, dict(self.result.metrics)], sort_keys=True
         )
-        return Reference(outcome, self.result.steps, main.start if main else 0)
+        return Reference(
+            outcome, self.result.steps, main.start if main else 0, has_score=self.result.status == "done"
+        )
 
     def reference(self, factor: float) -> Reference | None:
         """What a run at `factor` times the program's own rates shows. None if it did not reach its end."""

@@ -23,6 +23,8 @@ SKIPPED = {"pyvenv.cfg", "conda-meta", ORIGIN, SWEEP}
 MOST_ENTRIES = 5000
 MOST_DATA_FILES = 100
 MOST_BYTES = 1_000_000
+# The digest of a file that is gone, or cannot be read
+UNREADABLE = "unreadable"
 
 
 class Sources:
@@ -58,6 +60,7 @@ class Sources:
         now = Sources(self._words, self._cwd, self)
         at_start = {name: digest for name, digest in self.digests.items() if name not in self._folders}
         written = {name: x for name, x in now.digests.items() if now._stamps[name] != self._stamps.get(name)}
+        written |= {name: UNREADABLE for name in at_start if not os.path.lexists(self._cwd / name)}
         return ProgramRecord(
             now.digests | at_start, names, reference, now.named, written if is_done else None
         )
@@ -106,7 +109,7 @@ def _stamp(path: Path) -> str:
             return sha256(ascii(listed).encode()).hexdigest()[:16]
         return "{} bytes at {}".format(*_size_and_time(path))
     except OSError:
-        return "unreadable"
+        return UNREADABLE
 
 
 def _size_and_time(path: str | Path) -> tuple[int, int]:
@@ -120,5 +123,5 @@ def _digest(path: Path, stamp: str) -> str:
         if path.is_file() and path.stat().st_size <= MOST_BYTES:
             return sha256(path.read_bytes()).hexdigest()[:16]
     except OSError:
-        return "unreadable"
+        return UNREADABLE
     return stamp

@@ -26,6 +26,12 @@ class Reference:
     timing: dict[str, list[float]] = field(default_factory=dict)
     # The values of the user's placeholders, without the seed. Other values may run other code.
     values: dict[str, str] = field(default_factory=dict)
+    # False if it has diverged, as it may do whatever else has changed
+    has_score: bool = True
+
+    def vouches_for(self, earlier: "Reference", values: dict[str, str]) -> bool:
+        """True if it shows that a job with these values, and that first job, would give the same today."""
+        return self.has_score and self.outcome == earlier.outcome and self.values == values
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class ProgramRecord:
     reference: Reference | None
     # Those of the sources that the command names. A folder ends in a slash.
     named: list[str] = field(default_factory=list)
-    # The later digest of each that was written while the job ran. None for a job that did not run to its end.
+    # The later digest of each that was written or deleted while the job ran. None unless the job is done.
     written: dict[str, str] | None = None
 
     def write(self, folder: RunFolder) -> None:

@@ -33,8 +33,10 @@ class SourceChanges:
         """Nothing shows who wrote a file while a job ran. But a program does so again and again."""
         if name.endswith(CODE):
             return False
-        in_all = all(name in written for written in self._writes)
-        if name.endswith(CONFIGS) or any(name in record.named for record in self.records):
+        naming = [each.written for each in self.records if each.written is not None and name in each.named]
+        # A name such as model_{seed}.pt is that of some jobs only.
+        in_all = all(name in written for written in naming or self._writes)
+        if naming or name.endswith(CONFIGS):
             return in_all and len(self._writes) > 1
         # Jobs that run side by side all see the same edit.
         return in_all or len({written[name] for written in self._writes if name in written}) > 1

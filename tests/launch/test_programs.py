@@ -235,6 +235,30 @@ if not os.listdir("data"): open("data/download.bin", "w")
 
 
 @pytest.mark.slow
+def test_outputs_that_are_named_by_the_seed_or_replace_each_other_are_no_edit(program, starts):
+    writes = """
+import glob
+open(keys["save"], "w").write(str(lr))
+for old in glob.glob("step*.bin"): os.remove(old)
+open(f"step{os.getpid()}.bin", "w")
+"""
+    call = program(BOWL + writes + PRINT, "lr={lr}", "save=model_{seed}.pt")
+    sweep = call("-m", "lr=0.01,0.03", "seed=0,1")
+    assert sweep.json("verdict.json")["best"] == {"lr": 0.03}
+    assert "changed-program" not in warnings_of(sweep)
+    call(f"resume={sweep.path}")
+    assert len(starts()) == 4
+
+
+@pytest.mark.slow
+def test_a_first_job_that_diverges_again_does_not_show_that_the_program_is_the_same(program):
+    diverges = "if lr == 1: loss = math.nan\n"
+    first = program(BOWL + diverges + PRINT, "lr={lr}")("-m", "lr=1,0.03")
+    changed = program(BOWL + "loss += 1\n" + diverges + PRINT, "lr={lr}")(f"resume={first.path}")
+    assert changed.job(1).json()["val_loss"] == 2
+
+
+@pytest.mark.slow
 def test_an_edit_between_two_first_jobs_gives_no_winner(program, tmp_path):
     edits = 'if keys["n"] == "4": open("train.py", "a").write("# edited")\n'
     sweep = program(LOOP + edits, "n={n}")("-m", "+n=4,8")
