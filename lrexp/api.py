@@ -102,7 +102,7 @@ def _log_of(
         return load(source, column, supplied, pattern=pattern, with_metrics=with_metrics)
     if not isinstance(source, Trace):
         raise InputError(
-            f"The source is a {type(source).__name__}. Give a path, or a trace as from lrexp.record."
+            f"The source is a path, or a trace as from lrexp.record; got a {type(source).__name__}."
         )
     if not source.rates.size:
         raise InputError("The trace has no steps.")

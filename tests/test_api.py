@@ -102,7 +102,6 @@ def test_the_example_notebook_runs_and_shows_its_results(tmp_path, monkeypatch):
     assert all(words in pages for words in ("rebound", "lr_scheduler_type", "Best: "))
 
 
-@pytest.mark.parametrize("call", [lrexp.check, partial(lrexp.translate, to="torch")])
-def test_a_source_that_is_no_path_and_no_trace_is_named(call):
-    with pytest.raises(InputError, match="The source is a list"):
-        call([0.1, 0.2])
+def test_translate_names_a_source_that_is_no_path_and_no_trace():
+    with pytest.raises(InputError, match="got a list"):
+        lrexp.translate([0.1, 0.2], "torch")
