@@ -221,13 +221,13 @@ class ProgramJob(Job):
     ) -> Outcome:
         """Runs the program without setting its rates, and records what the other jobs need to know of it."""
         sources = Sources(filled(self.command, self.values), self.cwd)
-        outcome = measured = self._execute(folder, None, env, stopping)
+        outcome = measured = self._execute(folder, None, sources, env, stopping)
         factor = 1.0
         if outcome.result.status == "diverged" and outcome.was_cut_short and not self.sets_own_rate:
             terminal.note(f"The program diverges as it is. It runs again at {LOW_FACTOR:g} times its rates.")
             low, factor = RunFolder(folder.path / LOW_RATE), LOW_FACTOR
             low.path.mkdir(exist_ok=True)
-            measured = self._execute(low, Scaled(factor), env, stopping)
+            measured = self._execute(low, Scaled(factor), sources, env, stopping)
         if self.sets_own_rate:
             reference = self.reference or outcome.reference_of_scores()
             spec = self._with_lr(spec, self.config.run_config().lr)
@@ -241,7 +241,7 @@ class ProgramJob(Job):
         spec = replace(spec, total_steps=reference.updates if reference and reference.peak else None)
         if reference is not None and reference is not self.reference:
             reference = replace(reference, values=self._own_values)
-        record = sources.record(outcome.names, reference, outcome.result.status == "done")
+        record = sources.record(outcome.names, reference, outcome.result.status == "done", outcome.read)
         self._write(folder, spec, outcome, Notes(lr=spec.value("lr")), record, [])
         # Only now, so that a mistake in a baseline's name does not cost the run its result
         if folder == self.folder and reference and (trace := outcome.trace) is not None:
@@ -267,7 +267,7 @@ class ProgramJob(Job):
             rates = Scaled(lr / reference.peak)
         baselines = self._baselines(lr, length, with_current=self.spec.job is None)
         sources = Sources(filled(self.command, self.values), self.cwd)
-        outcome = self._execute(self.folder, rates, env, stopping)
+        outcome = self._execute(self.folder, rates, sources, env, stopping)
         if (
             isinstance(rates, Driven)
             and outcome.result.status == "done"
@@ -285,7 +285,7 @@ class ProgramJob(Job):
             total_steps=length.total_steps if isinstance(rates, Driven) else reference.updates,
             warnings=warnings,
         )
-        record = sources.record(outcome.names, reference, outcome.result.status == "done")
+        record = sources.record(outcome.names, reference, outcome.result.status == "done", outcome.read)
         self._write(self.folder, spec, outcome, replace(notes, lr=lr), record, baselines)
         return outcome
 
@@ -299,7 +299,12 @@ class ProgramJob(Job):
         return found
 
     def _execute(
-        self, folder: RunFolder, rates: Scaled | Driven | None, env: Mapping[str, str], stopping: Stopping
+        self,
+        folder: RunFolder,
+        rates: Scaled | Driven | None,
+        sources: Sources,
+        env: Mapping[str, str],
+        stopping: Stopping,
     ) -> Outcome:
         """Runs the command once, with its output and its `{dir}` in the folder."""
         out, keys = folder.path / DIR, self.config.run_config()
@@ -334,6 +339,7 @@ class ProgramJob(Job):
                 on_line=read_line,
                 echo=echo,
                 stop=stop,
+                sources=list(sources.files),
             )
         finally:
             stop.set()

@@ -10,7 +10,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,8 +19,10 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
+from lrexp import probe
 from lrexp.errors import InputError
 from lrexp.execution import terminal
+from lrexp.probe import reads
 from lrexp.programs.sources import Sources, are_unchanged
 from lrexp.store.program_record import ProgramRecord
 from lrexp.store.records import JobSpec, Result
@@ -50,6 +52,7 @@ class RecordedApp:
 
     app: TaskFunction
     folder: Path
+    sweeper_pid: int = field(default_factory=os.getpid)
 
     def __call__(self, cfg: DictConfig) -> Any:
         hydra, started = HydraConfig.get(), time.monotonic()
@@ -59,13 +62,26 @@ class RecordedApp:
         try:
             if config_digest(cfg) != record.spec().config["digest"]:
                 raise InputError(CONFIG_CHANGED)
-            returned = self.app(cfg)
+            with self._noting_reads(record.path):
+                returned = self.app(cfg)
         except Exception as error:
             traceback.print_exception(error)
             record.write_result(Result("failed", error=f"{type(error).__name__}: {error}"))
             raise
         record.write_result(replace(_result_of(returned), seconds=time.monotonic() - started))
         return returned
+
+    @contextmanager
+    def _noting_reads(self, folder: Path) -> Iterator[None]:
+        log = str(folder / probe.READ)
+        reads.note_reads(reads.listed(str(folder / probe.SOURCES)), log)
+        # A worker imports the app's modules anew, as it unpickles the app.
+        if os.getpid() != self.sweeper_pid:
+            reads.note_imported()
+        try:
+            yield
+        finally:
+            reads.note_reads([], log)
 
 
 def config_digest(cfg: DictConfig) -> str:
@@ -136,12 +152,17 @@ class AppRecords:
         """Records the app's files for the jobs that run in the block: first too, in case it is killed."""
         sources = Sources(self._words, Path.cwd())
         self._write_sources(numbers, sources.record([], None, is_done=False))
+        folders = [self.folder / str(number) for number in numbers]
+        for folder in folders:
+            reads.append(sources.files, str(folder / probe.SOURCES))
         yield
         record = sources.record([], None, is_done=True)
         # Some of the jobs may have started after a file was changed.
         later = (record.written or {}) if len(numbers) > 1 else {}
         changed = {name: UNKNOWN for name in later if later[name] != sources.digests.get(name, later[name])}
-        self._write_sources(numbers, replace(record, sources=record.sources | changed))
+        for number, folder in zip(numbers, folders, strict=True):
+            read = sources.names_of(reads.listed(str(folder / probe.READ)))
+            self._write_sources([number], replace(record, sources=record.sources | changed, seen_read=read))
 
     def _write_sources(self, numbers: Sequence[int], record: ProgramRecord) -> None:
         # Whether a job has code that was edited since the launch depends on when its process imported it.

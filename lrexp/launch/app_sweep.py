@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 import uuid
 from collections.abc import Sequence
@@ -13,10 +14,13 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobStatus
+from hydra.errors import HydraException
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
+from lrexp.config.hydra_errors import explain
 from lrexp.config.origins import plain
 from lrexp.config.overrides import grid, parse_overrides, swept_keys, with_params
 from lrexp.curves import values
@@ -41,20 +45,24 @@ from lrexp.training.config import LEAST_TRIALS, MAX_SEED
 
 MODES = {"minimize": "min", "maximize": "max"}
 PATH_KEY = re.compile("data|path|dir|folder|file|root|csv", re.I)
+COMPOSING_ERRORS = (HydraException, OmegaConfBaseException, YAMLError)
 
 
 def sweep_app(context: HydraContext, app: TaskFunction, config: DictConfig, arguments: Sequence[str]) -> None:
     """Runs the search, and writes its summary, verdict and page. Exits with the statuses of `lrexp run`."""
+    path = Path(config.hydra.sweep.dir).absolute()
     try:
         if isinstance(app, Launch):
             raise InputError("hydra/sweeper=lrexp is for your own Hydra app. Here lr=auto alone searches.")
-        path = Path(config.hydra.sweep.dir).absolute()
         search = AppSearch(context, app, config, path, with_params(config, arguments))
         with locked(path):
             failed = search.run()
     except InputError as error:
         terminal.note(f"error: {error}")
         raise SystemExit(terminal.BAD_INPUT) from None
+    except KeyboardInterrupt:
+        terminal.note(f"Stopped. To go on, {_go_on(path)}")
+        raise SystemExit(128 + signal.SIGINT) from None
     if failed:
         raise SystemExit(terminal.FAILED)
 
@@ -127,6 +135,9 @@ class AppSearch:
                 self._run_round([masked(as_it_is)])
             for jobs in search_rounds(self.path, starts, slots, terminal.note, self.peak_key):
                 self._run_round(jobs)
+        except COMPOSING_ERRORS:
+            self._require_same_config()
+            raise
         finally:
             if (sweep := read_sweeps([self.path])).jobs:
                 write_sweep_results(sweep, self.path)
@@ -200,11 +211,13 @@ class AppSearch:
 
     def _require_same_config(self) -> None:
         """Ends the search if a config file was edited, because Hydra reads the files anew for each job."""
-        if any(config_digest(self._compose(each)) != config_digest(cfg) for each, cfg in self.families):
-            raise InputError(
-                f"{CONFIG_CHANGED} Undo the change or keep it, and give the same command again, with "
-                f"hydra.sweep.dir={shown_path(self.path)}."
-            )
+        try:
+            if all(config_digest(self._compose(each)) == config_digest(cfg) for each, cfg in self.families):
+                return
+            advice = "Undo the change or keep it"
+        except COMPOSING_ERRORS as error:
+            advice = f"{explain(error)}\nMend that"
+        raise InputError(f"{CONFIG_CHANGED} {advice}, and {_go_on(self.path)}")
 
     def _data_paths(self) -> list[str]:
         """The config's values that may name the app's data. The folders that hold the project do not."""
@@ -242,6 +255,10 @@ class AppSearch:
             changed_at={},
             app_overrides=masked(self._for_app(overrides)),
         )
+
+
+def _go_on(path: Path) -> str:
+    return f"give the same command again, with hydra.sweep.dir={shown_path(path)}."
 
 
 def _auto_key(overrides: Sequence[str]) -> str:

@@ -12,6 +12,9 @@ VARIABLE = "LREXP_PROBE"
 SETTINGS = "settings.json"
 CURVE = "curve.bin"
 RELEASE = "release"
+# Only for a job: the paths of the program's own files, and those of them that its processes have read
+SOURCES = "sources"
+READ = "read"
 
 # Written by each process that trains. Events are lines of JSON, and come before the rates that they concern.
 EVENTS = ".events"

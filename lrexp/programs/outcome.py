@@ -27,6 +27,8 @@ class Outcome:
     recording: Recording
     # True if it did not reach its end, so that its length is unknown
     was_cut_short: bool
+    # The absolute paths of its own files that it was seen to read
+    read: list[str]
 
     @property
     def trace(self) -> Trace | None:
@@ -98,7 +100,7 @@ def judge_run(
     saved.add(ended.recording)
     if error:
         result = replace(result, status="failed", error=error)
-    return Outcome(result, scores.names, ended.recording, ended.stopped or ended.status != 0)
+    return Outcome(result, scores.names, ended.recording, ended.stopped or ended.status != 0, ended.read)
 
 
 def _why_invalid(

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from lrexp import probe
 from lrexp.errors import InputError, WriteError
+from lrexp.probe import reads
 from lrexp.programs import guard
 from lrexp.programs.output import Output
 from lrexp.programs.rates import Driven, Scaled
@@ -187,6 +188,8 @@ class Ended:
     # Whether lrexp ended it
     stopped: bool
     recording: "Recording"
+    # Those of its `sources` that it was seen to read
+    read: list[str]
 
 
 def run_program(
@@ -199,16 +202,20 @@ def run_program(
     on_line: Callable[[str], None] | None = None,
     echo: bool = False,
     stop: threading.Event | None = None,
+    sources: Sequence[str] = (),
 ) -> Ended:
     """Runs a command to its end, or until `stop` is set. Any thread may call it, and no process outlives it.
 
-    `rates` has the probe set the rate of each update. The other arguments are `RunningProgram`'s.
+    `rates` has the probe set the rate of each update. `sources` are the absolute paths of the program's own
+    files. The other arguments are `RunningProgram`'s.
     """
     from lrexp.programs.recording import Recording
 
     place, stopped = prepare_probe(folder, rates, mark_weights=True), False
     try:
         (folder / OUTPUT).unlink(missing_ok=True)
+        if sources:
+            reads.append(sources, str(place / probe.SOURCES))
         program = RunningProgram(
             command, folder / OUTPUT, place, env=env, cwd=cwd, on_line=on_line, echo=echo, own_session=True
         )
@@ -229,6 +236,6 @@ def run_program(
         recording.read()
         if program.output.error is not None:
             raise WriteError(program.output.error.errno, program.output.error.strerror, str(folder / OUTPUT))
-        return Ended(program.process.returncode, stopped, recording)
+        return Ended(program.process.returncode, stopped, recording, reads.listed(str(place / probe.READ)))
     finally:
         shutil.rmtree(place, ignore_errors=True)

@@ -4,6 +4,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from hashlib import sha256
 from itertools import islice, pairwise
 from pathlib import Path
@@ -55,14 +56,30 @@ class Sources:
             for name, stamp in self._stamps.items()
         }
 
-    def record(self, names: list[str], reference: Reference | None, is_done: bool) -> ProgramRecord:
-        """The record of the job that has run since."""
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """Each file's name, by its absolute path."""
+        names = (name for name in self.digests if name not in self._folders)
+        return {os.path.abspath(self._cwd / name): name for name in names}  # noqa: PTH100
+
+    def names_of(self, paths: Iterable[str]) -> list[str]:
+        return [self.files[path] for path in paths if path in self.files]
+
+    def record(
+        self, names: list[str], reference: Reference | None, is_done: bool, read: Iterable[str] = ()
+    ) -> ProgramRecord:
+        """The record of the job that has run since, and has read the files at these absolute paths."""
         now = Sources(self._words, self._cwd, self)
         at_start = {name: digest for name, digest in self.digests.items() if name not in self._folders}
         written = {name: x for name, x in now.digests.items() if now._stamps[name] != self._stamps.get(name)}
         written |= {name: UNREADABLE for name in at_start if not os.path.lexists(self._cwd / name)}
         return ProgramRecord(
-            now.digests | at_start, names, reference, now.named, written if is_done else None
+            now.digests | at_start,
+            names,
+            reference,
+            now.named,
+            written if is_done else None,
+            self.names_of(read),
         )
 
 

@@ -47,6 +47,12 @@ class ProgramRecord:
     named: list[str] = field(default_factory=list)
     # The later digest of each that was written or deleted while the job ran. None unless the job is done.
     written: dict[str, str] | None = None
+    # Those of the sources that its Python processes opened or imported
+    seen_read: list[str] = field(default_factory=list)
+
+    def depends_on(self, name: str) -> bool:
+        """True if the job's result is known to rest on this source. Any other may be one that it ignores."""
+        return name in self.named or name in self.seen_read
 
     def write(self, folder: RunFolder) -> None:
         write_json(folder.path / PROGRAM, formats.PROGRAM_RECORD, asdict(self))
@@ -55,8 +61,7 @@ class ProgramRecord:
     def read(cls, folder: RunFolder) -> "ProgramRecord":
         def build(stored: dict[str, Any]) -> "ProgramRecord":
             reference = Reference(**stored["reference"]) if stored["reference"] else None
-            return cls(
-                stored["sources"], stored["names"], reference, stored.get("named", []), stored.get("written")
-            )
+            optional = {key: stored[key] for key in ("named", "written", "seen_read") if key in stored}
+            return cls(stored["sources"], stored["names"], reference, **optional)
 
         return read_json(folder.path / PROGRAM, formats.PROGRAM_RECORD, build)

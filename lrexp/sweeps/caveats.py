@@ -30,8 +30,7 @@ def unfair_comparisons(sweep: Sweep, ranked: Sequence[Setting]) -> dict[str, str
     found = {"different-tasks": _different_data(jobs, metric) or _different_stated_data(jobs, metric)}
     if len(ranked) > 1 and len({bool(job.spec.changed_at) for job in jobs}) > 1:
         found["changed-mid-run"] = _changed_mid_run(jobs)
-    # Any other file may be one that the program does not read.
-    if _edited_files(jobs, only_named=True):
+    if _edited_files(jobs, only_used=True):
         found["changed-program"] = _changed_program(jobs)
     return {name: message for name, message in found.items() if message}
 
@@ -183,7 +182,7 @@ def _changed_mid_run(jobs: Sequence[JobRecord]) -> str | None:
     )
 
 
-def _edited_files(jobs: Sequence[JobRecord], only_named: bool = False) -> dict[str, list[JobRecord]]:
+def _edited_files(jobs: Sequence[JobRecord], only_used: bool = False) -> dict[str, list[JobRecord]]:
     """Each file of a program that was edited during its sweep, with the jobs that started after that."""
     by_launch, found = defaultdict(list), defaultdict(list)
     for job in sorted((each for each in jobs if each.folder.has(PROGRAM)), key=lambda job: job.spec.job or 0):
@@ -192,7 +191,7 @@ def _edited_files(jobs: Sequence[JobRecord], only_named: bool = False) -> dict[s
         changes = SourceChanges([ProgramRecord.read(job.folder) for job in those])
         for job, record in zip(those, changes.records, strict=True):
             for name in changes.edited(record):
-                if name in record.named or not only_named:
+                if record.depends_on(name) or not only_used:
                     found[name].append(job)
     return found
 

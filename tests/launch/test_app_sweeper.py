@@ -162,12 +162,46 @@ def test_code_that_is_edited_during_a_search_is_named_and_its_jobs_run_again(app
         (tmp_path / name).write_text(text)
     text, first = app(*SHORT)
     assert f"net.py (for jobs 1-{len(first) - 1})" in text
+    assert verdict(tmp_path / "sweep")["best"] is None
     (tmp_path / "net.py").write_text("0")
     text, again = app(*SHORT)
     assert first[0] not in again and first[1] in again
     assert "net.py" not in text
     listed = csv.DictReader((tmp_path / "sweep/summary.csv").read_text().splitlines())
     assert min(float(row["score"]) for row in listed) > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_workers", [False, True])
+def test_an_edited_module_costs_the_winner_only_where_jobs_import_it_anew(app, tmp_path, in_workers):
+    if in_workers:
+        pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    edits = '    if HydraConfig.get().job.num == 1: os.rename("new", "net.py")\n    noise ='
+    code = "import net" + APP.replace("    noise =", edits).replace("+ noise", "+ noise + net.more")
+    for name, text in {"train.py": code, "net.py": "more = 0", "new": "more = -5"}.items():
+        (tmp_path / name).write_text(text)
+    text, _ = app(*SHORT, *(["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"] if in_workers else []))
+    assert "net.py (for job" in text
+    assert (verdict(tmp_path / "sweep")["best"] is None) == in_workers
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("action", "status", "message"),
+    [
+        ("signal.raise_signal(signal.SIGINT)", 130, "Stopped. To go on"),
+        ('Path("conf/config.yaml").write_text("model: [")', 2, "not valid YAML"),
+    ],
+)
+def test_a_search_that_is_cut_short_says_how_to_go_on(app, tmp_path, action, status, message):
+    once = f'    if HydraConfig.get().job.num == 1 and os.path.exists("once"): os.remove("once"); {action}\n'
+    (tmp_path / "train.py").write_text(APP.replace("    noise =", once + "    noise ="))
+    (tmp_path / "once").touch()
+    text, first = app(*SHORT, status=status)
+    assert message in text and "hydra.sweep.dir=sweep." in text and "Traceback" not in text
+    (tmp_path / "conf/config.yaml").write_text(CONFIG)
+    assert first[0] not in app(*SHORT)[1]
+    assert verdict(tmp_path / "sweep")["best"]["model.lr"] > 0.002
 
 
 @pytest.mark.slow

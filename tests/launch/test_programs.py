@@ -214,8 +214,32 @@ def test_an_edit_during_a_sweep_gives_no_winner_until_it_is_resumed(
     assert "changed-program" not in warnings_of(resumed)
 
 
+@pytest.mark.parametrize(
+    ("name", "reads"),
+    [
+        ("net/model.py", "from net.model import loss as more"),
+        (
+            "conf/config.yaml",
+            'os.chdir("conf"); more = float(open("config.yaml").read()[7:]); os.chdir("..")',
+        ),
+        ("rows.csv", 'import pathlib; more = float(pathlib.Path("rows.csv").resolve().read_text()[7:])'),
+    ],
+)
+@pytest.mark.further_cases_slow
+def test_an_edit_of_a_file_that_the_program_reads_unnamed_gives_no_winner(program, tmp_path, name, reads):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("loss = 0")
+    (tmp_path / "new").write_text("loss = -10")
+    # Once it is compiled, an import opens only its bytecode.
+    edits = f'if lr == 0.03: os.rename("new", {name!r}); __import__("py_compile").compile({name!r})\n'
+    sweep = program(f"{BOWL}{reads}\nloss += more\n{edits}{PRINT}", "lr={lr}")("-m", "lr=0.01,0.03,0.3")
+    assert sweep.job(2).json()["val_loss"] == approx(-8)
+    assert sweep.json("verdict.json")["best"] is None
+    assert f"{name} (for job 2)" in warnings_of(sweep)["changed-program"]
+
+
 @pytest.mark.slow
-def test_an_edit_of_another_file_is_named_and_what_the_program_writes_is_not(program, starts, tmp_path):
+def test_an_edit_of_an_unread_file_is_named_and_what_the_program_writes_is_not(program, starts, tmp_path):
     for name, text in {"plot.yaml": "#1", "new": "#2", "args.yaml": "lr: 0.01"}.items():
         (tmp_path / name).write_text(text)
     (tmp_path / "data").mkdir()
@@ -224,14 +248,15 @@ open("args.yaml", "w").write(f"lr: {lr}")
 if lr < 0.1: open("best.json", "w").write(str(loss))
 if not os.listdir("data"): open("data/download.bin", "w")
 """
-    call = program(BOWL + writes + EDITS.format(name="plot.yaml", at=0.03) + PRINT, "lr={lr}", "data=data")
+    edits = 'if lr == 0.03 and os.path.exists("new"): os.rename("new", "plot.yaml")\n'
+    call = program(BOWL + writes + edits + PRINT, "lr={lr}", "data=data")
     sweep = call("-m", "lr=0.01,0.03,0.3")
     assert sweep.json("verdict.json")["best"] == {"lr": 0.03}
     assert "during the sweep: plot.yaml (for job 2). " in warnings_of(sweep)["changed-program"]
     assert "put {seed} into the command" in warnings_of(sweep)["single-seed"]
     resumed = call(f"resume={sweep.path}")
     call(f"resume={resumed.path}")
-    assert [each["argv"][0] for each in starts()[3:]] == ["lr=0.01", "lr=0.03"]
+    assert [each["argv"][0] for each in starts()[3:]] == ["lr=0.01"]  # It gives the same again.
 
 
 @pytest.mark.slow
