@@ -42,6 +42,8 @@ if TYPE_CHECKING:
 DIR, CURRENT, LOW_RATE = "out", "current", "low-rate"
 LOW_FACTOR = 1e-3
 IS_PROGRAM = "it is a program"
+# How much later than the program lrexp may get a signal that was sent to both
+SIGNAL_SECONDS = 0.25
 
 Stopping = Callable[[], bool]
 
@@ -341,6 +343,10 @@ class ProgramJob(Job):
                 stop=stop,
                 sources=list(sources.files),
             )
+            # SLURM signals all of a job's processes, and the program may end of that before lrexp ends it.
+            if ended.status:
+                stop.wait(SIGNAL_SECONDS)
+            ended = replace(ended, stopped=ended.stopped or stopping())
         finally:
             stop.set()
             waiter.join()

@@ -481,3 +481,20 @@ def test_no_process_outlives_a_sweep_and_its_finished_jobs_do(
     resumed = call("resume=s")
     assert "Finished already: job 0" in resumed.err
     assert statuses(resumed) == ["done"] * 3
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize("ends", ["os._exit(0)", "os.kill(os.getpid(), signal.SIGTERM)"])
+@pytest.mark.further_cases_slow
+def test_a_program_that_ends_of_a_signal_to_the_whole_job_has_stopped(python, tmp_path, ends):
+    signals = f"""
+import signal
+if lr == 0.03: print("val_loss=0", flush=True); os.kill(os.getppid(), signal.SIGTERM); {ends}
+"""
+    (tmp_path / "train.py").write_text(BOWL + signals + PRINT)
+    words = ["-m", "lr=0.01,0.03", "hydra.sweep.dir=s", "--", sys.executable, "train.py", "lr={lr}"]
+    process = python("-m", "lrexp.run", *words)
+    _, err = process.communicate()
+    assert process.returncode == 128 + signal.SIGTERM, err
+    results = [json.loads((tmp_path / f"s/{job}/result.json").read_text()) for job in (0, 1)]
+    assert [each["status"] for each in results] == ["done", "stopped"]
