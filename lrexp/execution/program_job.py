@@ -25,6 +25,7 @@ from lrexp.programs.rates import Driven, Scaled
 from lrexp.programs.running import OUTPUT, run_program
 from lrexp.programs.saved_weights import SavedWeights
 from lrexp.programs.scores import read_scores, shows_divergence
+from lrexp.programs.signals import SPREAD_SECONDS
 from lrexp.programs.sources import Sources, are_unchanged, digests_now
 from lrexp.report.wording import outcome as describe
 from lrexp.store.commands import key_of, shown_path
@@ -42,8 +43,6 @@ if TYPE_CHECKING:
 DIR, CURRENT, LOW_RATE = "out", "current", "low-rate"
 LOW_FACTOR = 1e-3
 IS_PROGRAM = "it is a program"
-# How much later than the program lrexp may get a signal that was sent to both
-SIGNAL_SECONDS = 0.25
 
 Stopping = Callable[[], bool]
 
@@ -345,7 +344,7 @@ class ProgramJob(Job):
             )
             # SLURM signals all of a job's processes, and the program may end of that before lrexp ends it.
             if ended.status:
-                stop.wait(SIGNAL_SECONDS)
+                stop.wait(SPREAD_SECONDS)
             ended = replace(ended, stopped=ended.stopped or stopping())
         finally:
             stop.set()
