@@ -12,6 +12,7 @@ from torch.optim import lr_scheduler
 import lrexp
 from lrexp.compat.deepspeed import get_lr_from_config, scheduler_from_config
 from lrexp.errors import InputError
+from tests.gloo import END_RANK
 
 COSINE = {"type": "CosineAnnealingLR", "params": {"T_max": 4}}
 COSINE_RATES = approx([1, 0.8535533905932737, 0.5, 0.14644660940672627])
@@ -67,7 +68,7 @@ def test_an_engine_uses_the_same_rates_with_and_without_the_drop_in(python, monk
     launch = {"RANK": 0, "LOCAL_RANK": 0, "WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 0}
     for name, value in {**launch, "DS_ACCELERATOR": "cpu"}.items():
         monkeypatch.setenv(name, str(value))
-    out, err = python("-c", ENGINE, json.dumps(COSINE)).communicate()
+    out, err = python("-c", ENGINE + END_RANK, json.dumps(COSINE)).communicate()
     assert "rates:" in out, err
     rates = json.loads(out.partition("rates:")[2].splitlines()[0])
     assert rates[:4] == rates[4:] == COSINE_RATES

@@ -1,6 +1,8 @@
 """Runs an example as `python SCRIPT` or `python -m MODULE` would, and notes the rate of each update."""
 
+import atexit
 import json
+import os
 import runpy
 import sys
 import warnings
@@ -27,3 +29,6 @@ if __name__ == "__main__":
     else:
         runpy.run_path(sys.argv[0], run_name="__main__")
     Path("rates.json").write_text(json.dumps(rates))
+    if Path.cwd().name == "deepspeed_engine":  # tests/gloo.py says why
+        atexit._run_exitfuncs()
+        os._exit(0)

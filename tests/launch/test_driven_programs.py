@@ -11,6 +11,8 @@ import sys
 import pytest
 import torch
 
+from tests.gloo import END_RANK
+
 pytestmark = pytest.mark.slow
 
 PEAK, STEPS, WARMUP = 0.125, 12, 3
@@ -86,9 +88,9 @@ keys = dict(accelerator="cpu", logger=False, enable_checkpointing=False, enable_
 lightning.Trainer(max_steps=STEPS, callbacks=[Average()], gradient_clip_val=1, **keys).fit(Module(), loader)
 torch.save(net.state_dict() | {f"average.{k}": v for k, v in Average.weights.items()}, out + "/weights.pt")
 """
-RANKS = """
+RANKS = f"""
 def train(rank):
-    torch.distributed.init_process_group("gloo", init_method=f"file://{out}/store", rank=rank, world_size=2)
+    torch.distributed.init_process_group("gloo", init_method=f"file://{{out}}/store", rank=rank, world_size=2)
     model = torch.nn.parallel.DistributedDataParallel(net)
     optimizer, scheduler = optimizers(model)
     torch.manual_seed(rank)
@@ -97,6 +99,7 @@ def train(rank):
         optimizer.zero_grad(), loss_of(model(x[rows]), y[rows]).backward(), optimizer.step(), scheduler.step()
     torch.save(net.state_dict(), out + ("/weights.pt" if rank == 0 else "/weights-1.pt"))
     torch.distributed.destroy_process_group()
+    {END_RANK}
 if __name__ == "__main__":
     torch.multiprocessing.spawn(train, nprocs=2)
 """

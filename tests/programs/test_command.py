@@ -21,6 +21,7 @@ from lrexp.__main__ import main
 from lrexp.programs import running
 from lrexp.programs.watcher import Watcher
 from lrexp.store.locks import locked
+from tests.gloo import END_RANK
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and terminals")
 slow = pytest.mark.slow
@@ -212,7 +213,7 @@ accelerator.end_training()
 @slow
 @pytest.mark.skipif(find_spec("accelerate") is None, reason="needs accelerate")
 def test_torchrun_with_two_ranks_under_accelerate(watch):
-    Path("ranks.py").write_text(RANKS)
+    Path("ranks.py").write_text(RANKS + END_RANK)
     torchrun = (
         "-m",
         "torch.distributed.run",
@@ -258,7 +259,7 @@ json.dump(used, open("used.json", "w"))
 @slow
 @pytest.mark.skipif(find_spec("deepspeed") is None, reason="needs deepspeed")
 def test_deepspeed_whose_zero_steps_each_group_apart(watch):
-    Path("engine.py").write_text(DEEPSPEED)
+    Path("engine.py").write_text(DEEPSPEED + END_RANK)
     launch = "RANK=0 LOCAL_RANK=0 WORLD_SIZE=1 MASTER_ADDR=127.0.0.1 MASTER_PORT=0 DS_ACCELERATOR=cpu"
     status, _, err = watch("--steps", 40, "--", "env", *launch.split(), sys.executable, "engine.py")
     assert status == 0, err

@@ -6,6 +6,7 @@ import torch
 
 import lrexp
 from lrexp.errors import ScheduleWarning
+from tests.gloo import END_RANK
 
 
 def play(scheduler, acts):
@@ -151,7 +152,7 @@ torch.distributed.destroy_process_group()
 @pytest.mark.slow
 def test_two_processes_use_the_rates_of_one(python, tmp_path):
     pytest.importorskip("accelerate")
-    (tmp_path / "train.py").write_text(TWO_PROCESSES)
+    (tmp_path / "train.py").write_text(TWO_PROCESSES + END_RANK)
     local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     process = python("-m", "torch.distributed.run", "--nproc-per-node=2", *local, "train.py")
     _, err = process.communicate()

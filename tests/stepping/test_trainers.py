@@ -9,6 +9,7 @@ from pytest import approx
 
 import lrexp
 from lrexp.errors import InputError
+from tests.gloo import END_RANK
 
 
 @pytest.fixture
@@ -168,7 +169,7 @@ def test_each_zero_stage_makes_one_update_of_several_groups(python, tmp_path, mo
     launch = {"RANK": 0, "LOCAL_RANK": 0, "WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 0}
     for name, value in {**launch, "DS_ACCELERATOR": "cpu"}.items():
         monkeypatch.setenv(name, str(value))
-    (tmp_path / "train.py").write_text(ZERO)
+    (tmp_path / "train.py").write_text(ZERO + END_RANK)
     process = python("train.py")
     _, err = process.communicate()
     assert process.returncode == 0, err
