@@ -32,6 +32,13 @@ class StopRequest:
     def __call__(self) -> bool:
         return self.signal is not None
 
+    def deliver(self) -> None:
+        """Gives the signal its usual effect, if one has come."""
+        if self.signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        if self.signal is not None:
+            signal.raise_signal(self.signal)
+
     def handle(self, number: int, _: object) -> None:
         if self.signal is None:
             self.signal, self.since = number, time.monotonic()
@@ -53,7 +60,10 @@ def _deferrable_signals() -> list[int]:
 
 @contextmanager
 def deferred_signals() -> Iterator[StopRequest]:
-    """Holds signals back during the block, and gives them their usual effect after it."""
+    """Holds signals back during the block, and gives them their usual effect after it.
+
+    It does so after an error too, which the signal may have caused by ending a data loader's worker.
+    """
     stop = StopRequest()
     before: dict[int, Any] = {number: signal.signal(number, stop.handle) for number in _deferrable_signals()}
     try:
@@ -61,7 +71,4 @@ def deferred_signals() -> Iterator[StopRequest]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-    if stop.signal == signal.SIGINT:
-        raise KeyboardInterrupt
-    if stop.signal is not None:
-        signal.raise_signal(stop.signal)
+        stop.deliver()

@@ -68,6 +68,17 @@ def test_resuming_a_sweep_runs_only_what_is_unfinished(launcher, run, mine, no_p
     assert [resumed.job(n).rows() for n in range(4)] == [unbroken.job(n).rows() for n in range(4)]
 
 
+@pytest.mark.further_cases_slow
+@pytest.mark.parametrize(("send", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_signal_stops_a_sweep_although_its_job_fails(launcher, send, status, run, mine, no_plots):
+    task = mine(layer="dropout", at=5, send=send, then_fail=True)
+    stopped = run("-m", *task, "steps=12", "seed=0,1", "parallel=1", launcher, status=status)
+    assert "a worker was killed" in stopped.job(0).json()["error"]
+    assert "done" not in statuses(stopped)
+    assert statuses(run(f"resume={stopped.path}")) == ["done", "done"]
+
+
 def test_a_resumed_sweep_can_gain_seeds_and_peaks(run, mine, no_plots):
     first = run("-m", *mine(), "steps=12", "lr=0.01,0.02")
     more = run(f"resume={first.path}", "lr=0.02,0.03", "seed=0,1")
