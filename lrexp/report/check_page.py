@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from lrexp.analysis.check import Check
+from lrexp.analysis.check import Check, check
+from lrexp.analysis.compare import compare
 from lrexp.analysis.rules import Finding
+from lrexp.errors import InputError
 from lrexp.report import check_wording
 from lrexp.report.charts import BAND, COLOURS, DASHES, DataLine, Mark, Plot, Style
 from lrexp.report.loss_plots import loss_plots
@@ -15,7 +17,7 @@ from lrexp.report.pages import write_page
 from lrexp.report.run_plots import close_up, rate_line, rate_plot
 from lrexp.report.series import plottable
 from lrexp.sweeps.logged.metrics import training_loss, validation_loss
-from lrexp.trace import Trace
+from lrexp.trace import RateLog, Trace
 
 # The points on either side of a finding in its close-up
 CLOSE_UP_POINTS = 6
@@ -35,6 +37,7 @@ def write_check_page(
         preview: The rates that a look ahead computed, which are drawn beside the used ones.
         summary: Further lines for the top of the page.
     """
+    unfinished = preview if preview is not None and preview.steps[-1] > found.log.trace.steps[-1] else None
     return write_page(
         path,
         "check.html",
@@ -45,15 +48,26 @@ def write_check_page(
         verdict=check_wording.verdict(found),
         summary=summary,
         schedule=check_wording.schedule(found),
-        so_far=preview is not None and preview.steps[-1] > found.log.trace.steps[-1],
+        so_far=unfinished is not None,
         caveats=check_wording.caveats(found),
-        command=check_wording.command(found),
+        command=check_wording.command(found if unfinished is None else _foreseen(found, unfinished)),
         plots=check_plots(found, preview),
         findings=[
             (each, check_wording.heading(each, found.log.unit), _close_up(found, each, preview))
             for each in found.findings
         ],
     )
+
+
+def _foreseen(found: Check, preview: Trace) -> Check:
+    """The check of the look ahead, which shows more of the schedule. `found` if the run has left it."""
+    used = found.log
+    log = RateLog.of(replace(preview, length=used.trace.length), used.source)
+    ahead = check(replace(log, phases=used.phases, resumed_at=used.resumed_at), partial=True)
+    try:
+        return ahead if compare(ahead.log.trace, used.trace, partial=True) else found
+    except InputError:  # A rate is not finite.
+        return found
 
 
 def check_plots(found: Check, preview: Trace | None = None) -> list[list[Plot]]:

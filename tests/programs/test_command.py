@@ -1,8 +1,10 @@
 """`lrexp watch` as a user runs it: the folder, the exit status, bad input and signals."""
 
 import csv
+import html
 import json
 import os
+import shlex
 import signal
 import site
 import subprocess
@@ -127,6 +129,23 @@ def test_preview_names_a_rebound_on_the_third_day_and_ends_the_program(watch):
     assert stored("w/result.json")["status"] == "stopped"
     assert "Schedule of the updates so far:" in Path("w/report.html").read_text()
     assert main(["check", "w"]) == 1
+
+
+@slow
+def test_the_page_of_a_preview_reproduces_the_look_ahead(watch):
+    # Its first 20 updates are those of a constant rate.
+    Path("train.py").write_text(TRAIN.replace("CosineAnnealingLR", "StepLR"))
+    assert watch("--preview", "--steps", 1000, *train(1000, 400, 0))[0] == 0
+    page = Path("w/report.html").read_text()
+    command = page.partition("<h2>Reproduce it</h2>")[2].partition("</pre>")[0]
+    words = shlex.split(html.unescape(command).partition("lrexp.run")[2])
+    again = [sys.executable, "-m", "lrexp.run", *words, "dry_run=true", "hydra.run.dir=again"]
+    subprocess.run(again, check=True)
+    assert column("again/trace.csv") == pytest.approx([0.01 * 0.1 ** (step // 400) for step in range(1000)])
+
+    Path("w/report.html").unlink()
+    assert main(["report", "w"]) == 0
+    assert command in Path("w/report.html").read_text()
 
 
 @slow
