@@ -24,7 +24,7 @@ from lrexp.errors import InputError
 from lrexp.execution import terminal
 from lrexp.probe import reads
 from lrexp.programs.sources import Sources, are_unchanged
-from lrexp.store.program_record import ProgramRecord
+from lrexp.store.program_record import UNKNOWN, ProgramRecord
 from lrexp.store.records import JobSpec, Result
 from lrexp.store.run_folder import PROGRAM, RunFolder
 from lrexp.store.source_changes import CODE, SourceChanges
@@ -32,8 +32,6 @@ from lrexp.store.sweep_folder import jobs_of
 
 # The name of what the app returns
 SCORE = "score"
-# In place of a digest, for a file that a job may have had in either of two versions
-UNKNOWN = "unknown"
 SCORE_CHANGED = "The app has changed, and so has its score. Earlier jobs run again."
 CONFIG_CHANGED = "The app's config was changed during the search, so its jobs could no longer be compared."
 
@@ -157,7 +155,7 @@ class AppRecords:
             reads.append(sources.files, str(folder / probe.SOURCES))
         yield
         record = sources.record([], None, is_done=True)
-        # Some of the jobs may have started after a file was changed.
+        # Some of the jobs may have started after a folder was changed.
         later = (record.written or {}) if len(numbers) > 1 else {}
         changed = {name: UNKNOWN for name in later if later[name] != sources.digests.get(name, later[name])}
         for number, folder in zip(numbers, folders, strict=True):
@@ -203,7 +201,7 @@ class AppRecords:
 
 def _finished(launch: Path) -> list[Finished]:
     # Where a job has no record of its files, the whole working directory counts as changed.
-    unknown = ProgramRecord({os.curdir: UNKNOWN}, [], None)
+    unknown = ProgramRecord({os.curdir: "unrecorded"}, [], None)
     return [
         Finished(spec, folder.result(), ProgramRecord.read(folder) if folder.has(PROGRAM) else unknown)
         for folder, spec in jobs_of(launch, launch.name, skip_damaged=True)

@@ -9,7 +9,7 @@ from hashlib import sha256
 from itertools import islice, pairwise
 from pathlib import Path
 
-from lrexp.store.program_record import ProgramRecord, Reference
+from lrexp.store.program_record import UNKNOWN, ProgramRecord, Reference
 from lrexp.store.run_folder import ORIGIN
 from lrexp.store.source_changes import CODE, CONFIGS
 from lrexp.store.sweep_folder import SWEEP
@@ -73,8 +73,9 @@ class Sources:
         at_start = {name: digest for name, digest in self.digests.items() if name not in self._folders}
         written = {name: x for name, x in now.digests.items() if now._stamps[name] != self._stamps.get(name)}
         written |= {name: UNREADABLE for name in at_start if not os.path.lexists(self._cwd / name)}
+        changed = {name: UNKNOWN for name, digest in at_start.items() if written.get(name, digest) != digest}
         return ProgramRecord(
-            now.digests | at_start,
+            now.digests | at_start | changed,
             names,
             reference,
             now.named,

@@ -7,6 +7,9 @@ from lrexp import formats
 from lrexp.files import read_json, write_json
 from lrexp.store.run_folder import PROGRAM, RunFolder
 
+# In place of a digest, for a file that a job may have had in either of two versions
+UNKNOWN = "unknown"
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -37,7 +40,8 @@ class Reference:
 @dataclass(frozen=True)
 class ProgramRecord:
     # A digest of each file of the program's code, configs and data, by its path from the working directory.
-    # It is from the job's start. That of a folder or a new file is from its end, as a job may download data.
+    # It is `UNKNOWN` if the file changed while the job ran. That of a folder or a new file is from the job's
+    # end, as a job may download data.
     sources: dict[str, str]
     # Of all numbers in its output and its logs
     names: list[str]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from lrexp.errors import InputError
-from lrexp.store.program_record import ProgramRecord
+from lrexp.store.program_record import UNKNOWN, ProgramRecord
 from lrexp.store.run_folder import RunFolder
 
 CODE = (".py", ".sh")
@@ -46,12 +46,13 @@ class SourceChanges:
         return {name: digest for name, digest in record.sources.items() if name not in self._outputs}
 
     def edited(self, record: ProgramRecord) -> list[str]:
-        """The inputs that the job had in another version than an earlier job."""
+        """The inputs that changed while the job ran, or that an earlier job had in another version."""
         return [
             name
             for name, digest in self.inputs(record).items()
+            if digest == UNKNOWN or digest != self._earliest[name]
             # A file that appeared during the sweep was none that the program needed.
-            if digest != self._earliest[name] and (name in self.records[0].sources or name in record.named)
+            if name in self.records[0].sources or name in record.named
         ]
 
     def beyond_first_job(self, record: ProgramRecord) -> dict[str, str] | None:

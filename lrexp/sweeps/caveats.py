@@ -30,8 +30,8 @@ def unfair_comparisons(sweep: Sweep, ranked: Sequence[Setting]) -> dict[str, str
     found = {"different-tasks": _different_data(jobs, metric) or _different_stated_data(jobs, metric)}
     if len(ranked) > 1 and len({bool(job.spec.changed_at) for job in jobs}) > 1:
         found["changed-mid-run"] = _changed_mid_run(jobs)
-    if _edited_files(jobs, only_used=True):
-        found["changed-program"] = _changed_program(jobs)
+    if _edited_files(sweep, only_used=True):
+        found["changed-program"] = _changed_program(sweep)
     return {name: message for name, message in found.items() if message}
 
 
@@ -48,7 +48,7 @@ def ranking_caveats(sweep: Sweep, ranking: Ranking) -> dict[str, str]:
         "unequal-budget": _unequal_budget(jobs),
         "different-tasks": _different_tasks(jobs, sweep.metric.name),
         "changed-mid-run": _changed_mid_run(jobs) or _resumed_unrecorded(jobs),
-        "changed-program": _changed_program(jobs),
+        "changed-program": _changed_program(sweep) if jobs else None,
         "job-warning": _job_warnings(jobs),
     }
     return {name: message for name, message in found.items() if message}
@@ -182,11 +182,13 @@ def _changed_mid_run(jobs: Sequence[JobRecord]) -> str | None:
     )
 
 
-def _edited_files(jobs: Sequence[JobRecord], only_used: bool = False) -> dict[str, list[JobRecord]]:
-    """Each file of a program that was edited during its sweep, with the jobs that started after that."""
+def _edited_files(sweep: Sweep, only_used: bool = False) -> dict[str, list[JobRecord]]:
+    """Each file of a program that was edited during its sweep, with the jobs that ran then or later."""
     by_launch, found = defaultdict(list), defaultdict(list)
-    for job in sorted((each for each in jobs if each.folder.has(PROGRAM)), key=lambda job: job.spec.job or 0):
-        by_launch[job.spec.launch].append(job)
+    for job in sorted(sweep.jobs, key=lambda job: job.spec.job or 0):
+        # A job that has diverged counts against its setting, and an edit may be why it did.
+        if job.result.status in ("done", "diverged") and job.folder.has(PROGRAM):
+            by_launch[job.spec.launch].append(job)
     for those in by_launch.values():
         changes = SourceChanges([ProgramRecord.read(job.folder) for job in those])
         for job, record in zip(those, changes.records, strict=True):
@@ -196,9 +198,9 @@ def _edited_files(jobs: Sequence[JobRecord], only_used: bool = False) -> dict[st
     return found
 
 
-def _changed_program(jobs: Sequence[JobRecord]) -> str | None:
+def _changed_program(sweep: Sweep) -> str | None:
     """The program's code, configs or data were changed while the sweep ran."""
-    if not (edited := _edited_files(jobs)):
+    if not (edited := _edited_files(sweep)):
         return None
     files = first_few([f"{name} (for {_job_names(later)})" for name, later in edited.items()])
     return (

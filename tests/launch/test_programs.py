@@ -201,17 +201,38 @@ def test_an_edit_during_a_sweep_gives_no_winner_until_it_is_resumed(
     call = program(BOWL + EDITS.format(name=name, at=at) + PRINT, "lr={lr}", f"file={name}")
     edited = call("-m", "lr=0.01,0.03,0.3")
     assert edited.json("verdict.json")["best"] is None
-    assert f"{name} (for {'job 2' if at == 0.03 else 'jobs 1-2'})" in warnings_of(edited)["changed-program"]
+    assert (
+        f"{name} (for {'jobs 1-2' if at == 0.03 else 'jobs 0-2'})" in warnings_of(edited)["changed-program"]
+    )
 
     if not keeps_edit:
         (tmp_path / name).write_text("#0")
     resumed = call(f"resume={edited.path}")
-    repeated = [f"lr={lr}" for lr in (0.01, 0.03, 0.3) if (lr <= at) == keeps_edit]
+    # The job during which it was edited may have read either version.
+    repeated = [f"lr={lr}" for lr in (0.01, 0.03, 0.3) if lr == at or (lr < at) == keeps_edit]
     assert [each["argv"][0] for each in starts()[3:]] == repeated
     losses = [resumed.job(job).json()["val_loss"] + 10 * keeps_edit for job in range(3)]
     assert losses == approx([1 + math.log10(3) ** 2, 1, 2])
     assert resumed.json("verdict.json")["best"] == {"lr": 0.03}
     assert "changed-program" not in warnings_of(resumed)
+
+
+@pytest.mark.parametrize("ends", ["", 'if lr == 0.3 and loss < 0: loss = "nan"'], ids=["done", "diverged"])
+@pytest.mark.parametrize(("at", "named"), [(0.3, "job 2"), (0.03, "jobs 1-2")])
+@pytest.mark.further_cases_slow
+def test_a_job_that_read_an_edit_made_while_it_ran_is_repeated(program, tmp_path, at, named, ends):
+    (tmp_path / "late.py").write_text("more = 0")
+    (tmp_path / "new").write_text("more = -10")
+    edits = f'if lr == {at} and os.path.exists("new"): os.rename("new", "late.py")\n'
+    call = program(f"{BOWL}{edits}from late import more\nloss += more\n{ends}\n{PRINT}", "lr={lr}")
+    edited = call("-m", "lr=0.01,0.03,0.3")
+    assert edited.json("verdict.json")["best"] is None
+    assert f"late.py (for {named})" in warnings_of(edited)["changed-program"]
+
+    (tmp_path / "late.py").write_text("more = 0")
+    resumed = call(f"resume={edited.path}")
+    assert [resumed.job(job).json()["val_loss"] for job in range(3)] == approx([1 + math.log10(3) ** 2, 1, 2])
+    assert resumed.json("verdict.json")["best"] == {"lr": 0.03}
 
 
 @pytest.mark.parametrize(
@@ -235,7 +256,7 @@ def test_an_edit_of_a_file_that_the_program_reads_unnamed_gives_no_winner(progra
     sweep = program(f"{BOWL}{reads}\nloss += more\n{edits}{PRINT}", "lr={lr}")("-m", "lr=0.01,0.03,0.3")
     assert sweep.job(2).json()["val_loss"] == approx(-8)
     assert sweep.json("verdict.json")["best"] is None
-    assert f"{name} (for job 2)" in warnings_of(sweep)["changed-program"]
+    assert f"{name} (for jobs 1-2)" in warnings_of(sweep)["changed-program"]
 
 
 @pytest.mark.slow
@@ -252,11 +273,14 @@ if not os.listdir("data"): open("data/download.bin", "w")
     call = program(BOWL + writes + edits + PRINT, "lr={lr}", "data=data")
     sweep = call("-m", "lr=0.01,0.03,0.3")
     assert sweep.json("verdict.json")["best"] == {"lr": 0.03}
-    assert "during the sweep: plot.yaml (for job 2). " in warnings_of(sweep)["changed-program"]
+    assert "during the sweep: plot.yaml (for jobs 1-2). " in warnings_of(sweep)["changed-program"]
     assert "put {seed} into the command" in warnings_of(sweep)["single-seed"]
     resumed = call(f"resume={sweep.path}")
     call(f"resume={resumed.path}")
-    assert [each["argv"][0] for each in starts()[3:]] == ["lr=0.01"]  # It gives the same again.
+    assert [each["argv"][0] for each in starts()[3:]] == [
+        "lr=0.01",
+        "lr=0.03",
+    ]  # The first gives the same again.
 
 
 @pytest.mark.slow
@@ -288,7 +312,7 @@ def test_an_edit_between_two_first_jobs_gives_no_winner(program, tmp_path):
     edits = 'if keys["n"] == "4": open("train.py", "a").write("# edited")\n'
     sweep = program(LOOP + edits, "n={n}")("-m", "+n=4,8")
     assert sweep.json("verdict.json")["best"] is None
-    assert "train.py (for job 1)" in warnings_of(sweep)["changed-program"]
+    assert "train.py (for jobs 0-1)" in warnings_of(sweep)["changed-program"]
 
 
 @pytest.mark.slow
