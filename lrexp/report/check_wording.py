@@ -6,7 +6,7 @@ from lrexp.analysis.plural import pluralize
 from lrexp.analysis.rules import Finding
 from lrexp.store.commands import command_line
 from lrexp.trace import RateLog, TracedConfig
-from lrexp.translation import percent, reproduction
+from lrexp.translation import MOST_OF_RUN, percent, reproduction
 from lrexp.translation.targets.lrexp import overrides
 
 # What is added after the length of a warm-up that is not linear
@@ -121,6 +121,8 @@ def command(found: Check) -> tuple[str, str] | None:
         close += f", from {found.log.unit} {best.late_start:,} on"
     if best.fault is not None:
         close += ", up to the fault"
+    elif found.log.done < MOST_OF_RUN * best.steps:
+        close += f", as far as the log goes ({found.log.done:,} of {pluralize(best.steps, found.log.unit)})"
     if found.log.unit == "epoch":
         close += ", with a step for each epoch"
     return close, command_line(*overrides(best.keys))

@@ -156,3 +156,8 @@ def test_the_highest_group_has_the_peak(saved, cosine):
     log = load(saved("step,lr,lr_1\n" + rows))
     assert "lr=0.0003 " in command(check(log))[1]
     assert translate(log, "transformers").config["learning_rate"] == 3e-4
+
+
+def test_the_command_for_an_unfinished_run_says_how_far_it_holds(checked):
+    heading, _ = command(checked([0.01] * 20, length=3000))
+    assert heading == "Reproduce it, as far as the log goes (20 of 3,000 steps)"
