@@ -242,8 +242,7 @@ class ProgramJob(Job):
         spec = replace(spec, total_steps=reference.updates if reference and reference.peak else None)
         if reference is not None and reference is not self.reference:
             reference = replace(reference, values=self._own_values)
-        record = sources.record(outcome.names, reference, outcome.result.status == "done", outcome.read)
-        self._write(folder, spec, outcome, Notes(lr=spec.value("lr")), record, [])
+        self._write(folder, spec, outcome, Notes(lr=spec.value("lr")), sources, reference, [])
         # Only now, so that a mistake in a baseline's name does not cost the run its result
         if folder == self.folder and reference and (trace := outcome.trace) is not None:
             length = RunLength(reference.updates, self.config.run_config().steps_per_epoch)
@@ -286,8 +285,7 @@ class ProgramJob(Job):
             total_steps=length.total_steps if isinstance(rates, Driven) else reference.updates,
             warnings=warnings,
         )
-        record = sources.record(outcome.names, reference, outcome.result.status == "done", outcome.read)
-        self._write(self.folder, spec, outcome, replace(notes, lr=lr), record, baselines)
+        self._write(self.folder, spec, outcome, replace(notes, lr=lr), sources, reference, baselines)
         return outcome
 
     def _baselines(self, lr: float, length: RunLength, with_current: bool) -> list[Baseline]:
@@ -368,9 +366,11 @@ class ProgramJob(Job):
         spec: JobSpec,
         outcome: Outcome,
         notes: Notes,
-        record: ProgramRecord,
+        sources: Sources,
+        reference: Reference | None,
         baselines: list[Baseline],
     ) -> None:
+        record = sources.record(outcome.names, reference, outcome.result.status == "done", outcome.read)
         folder.write_spec(spec)
         if folder == self.folder:
             self.spec = spec

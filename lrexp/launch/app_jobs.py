@@ -154,13 +154,10 @@ class AppRecords:
         for folder in folders:
             reads.append(sources.files, str(folder / probe.SOURCES))
         yield
-        record = sources.record([], None, is_done=True)
-        # Some of the jobs may have started after a folder was changed.
-        later = (record.written or {}) if len(numbers) > 1 else {}
-        changed = {name: UNKNOWN for name in later if later[name] != sources.digests.get(name, later[name])}
+        record = sources.record([], None, is_done=True, several=len(numbers) > 1)
         for number, folder in zip(numbers, folders, strict=True):
             read = sources.names_of(reads.listed(str(folder / probe.READ)))
-            self._write_sources([number], replace(record, sources=record.sources | changed, seen_read=read))
+            self._write_sources([number], replace(record, seen_read=read))
 
     def _write_sources(self, numbers: Sequence[int], record: ProgramRecord) -> None:
         # Whether a job has code that was edited since the launch depends on when its process imported it.

@@ -66,14 +66,23 @@ class Sources:
         return [self.files[path] for path in paths if path in self.files]
 
     def record(
-        self, names: list[str], reference: Reference | None, is_done: bool, read: Iterable[str] = ()
+        self,
+        names: list[str],
+        reference: Reference | None,
+        is_done: bool,
+        read: Iterable[str] = (),
+        several: bool = False,
     ) -> ProgramRecord:
-        """The record of the job that has run since, and has read the files at these absolute paths."""
+        """The record of the job that has run since, and has read the files at these absolute paths.
+
+        With `several`, it stands for several jobs, of which some may have started after a folder was changed.
+        """
         now = Sources(self._words, self._cwd, self)
         at_start = {name: digest for name, digest in self.digests.items() if name not in self._folders}
         written = {name: x for name, x in now.digests.items() if now._stamps[name] != self._stamps.get(name)}
         written |= {name: UNREADABLE for name in at_start if not os.path.lexists(self._cwd / name)}
-        changed = {name: UNKNOWN for name, digest in at_start.items() if written.get(name, digest) != digest}
+        before = self.digests if several else at_start
+        changed = {name: UNKNOWN for name, digest in before.items() if written.get(name, digest) != digest}
         return ProgramRecord(
             now.digests | at_start | changed,
             names,

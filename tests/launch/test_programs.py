@@ -277,10 +277,8 @@ if not os.listdir("data"): open("data/download.bin", "w")
     assert "put {seed} into the command" in warnings_of(sweep)["single-seed"]
     resumed = call(f"resume={sweep.path}")
     call(f"resume={resumed.path}")
-    assert [each["argv"][0] for each in starts()[3:]] == [
-        "lr=0.01",
-        "lr=0.03",
-    ]  # The first gives the same again.
+    # The first gives the same again, and the second ran during the edit.
+    assert [each["argv"][0] for each in starts()[3:]] == ["lr=0.01", "lr=0.03"]
 
 
 @pytest.mark.slow
